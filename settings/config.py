@@ -1,0 +1,61 @@
+"""The one model behind options, `--set` keys, YAML keys and flow parameters."""
+
+from os import PathLike, fspath
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from seqloom.settings.base import Names, Settings
+from seqloom.settings.data import (
+    Context,
+    Device,
+    Normalization,
+    Reading,
+    SplitSettings,
+    StatisticsSettings,
+    Task,
+    VocabularySettings,
+)
+from seqloom.settings.language_models import GruSettings, LaplaceSettings
+from seqloom.settings.taggers import BigruCrfSettings, HmmSettings
+
+NO_SPLIT = ["none"]
+
+
+def _as_paths(value: Any) -> Any:
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [fspath(path) if isinstance(path, PathLike) else path for path in paths]
+
+
+Paths = Annotated[list[str], BeforeValidator(_as_paths)]
+
+
+class Config(Reading):
+    """Everything that decides a training run."""
+
+    source: Paths = Field([], description="Training files, folders or globs.")
+    dev: Paths = Field([], description="Data that selects models, or 'none'. Unset: held out from the source.")
+    test: Paths = Field([], description="Data that is only reported, or 'none'. Unset: held out from the source.")
+    task: Task | None = Field(None, description="What to learn. Unset: picked from the data.")
+    models: Names = Field([], description="Models to train. Unset: the task's defaults.")
+    name: str | None = Field(None, min_length=1, description="The MLflow experiment. Unset: the source's name.")
+    tokenizer: str | None = Field(None, description="whitespace, word or char. Unset: picked from the data.")
+    context: Context = Field("sentence", description="What a language model sees: the sentence, or all text before.")
+    device: Device = Field("auto", description="Where neural models train; auto takes CUDA when present.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seed of everything random in training.")
+    refit: bool = Field(False, description="After scoring, fit each model again on train, dev and test together.")
+    force: bool = Field(False, description="Recompute every stage, stored or not.")
+
+    normalize: Normalization = Normalization()
+    split: SplitSettings = SplitSettings()
+    vocabulary: VocabularySettings = VocabularySettings()
+    statistics: StatisticsSettings = StatisticsSettings()
+
+    laplace: LaplaceSettings = LaplaceSettings()
+    gru: GruSettings = GruSettings()
+    hmm: HmmSettings = HmmSettings()
+    bigru_crf: BigruCrfSettings = Field(BigruCrfSettings(), alias="bigru-crf")
+
+    def settings_of(self, model: str) -> Settings:
+        settings: Settings = getattr(self, model.replace("-", "_"))
+        return settings

@@ -1,0 +1,73 @@
+"""How files become tokens, splits and a vocabulary."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from seqloom.settings.base import Names, Settings
+
+Format = Literal["text", "conllu", "conll", "slash"]
+Task = Literal["lm", "tag", "segment"]
+Context = Literal["sentence", "stream"]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Reading(Settings):
+    """How to read a corpus. What is left unset is picked from the data."""
+
+    format: Format | None = Field(None, description="File format.")
+    encoding: str = Field("utf-8", description="Text encoding of the files.")
+    text_column: str | None = Field(None, description="The column of words: a name, or a number counted from 1.")
+    label_column: str | None = Field(None, description="The column to predict: a name, or a number counted from 1.")
+    feature_columns: Names = Field([], description="Further columns that a tagger may look at.")
+    unlabelled: str | None = Field(
+        None, description="The label that means 'not labelled'. Unset: ? among span labels, _ in UPOS and XPOS."
+    )
+    keep_blank_lines: bool = Field(False, description="Read a blank line of text as an empty sentence.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_text_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError("it is not a text encoding; try utf-8, utf-16, gbk or latin-1") from None
+        return name
+
+
+class Normalization(Settings):
+    """Rewrites applied to text before a model sees it, in training and in use."""
+
+    unicode: Literal["NFC", "none"] = Field("NFC", description="Unicode normal form.")
+    width: bool | None = Field(
+        None, description="Match full-width, half-width and other compatibility forms (NFKC). Unset: taggers do."
+    )
+    lowercase: bool = Field(False, description="Lower-case everything.")
+    digits: bool = Field(False, description="Replace every digit with 0.")
+    letters_only: bool = Field(False, description="Replace everything but letters with a space.")
+
+
+class Recipe(Settings):
+    """What a model must know to treat new text as it treated its corpus. It is saved with the model."""
+
+    task: Task = "lm"
+    tokenizer: str = "word"
+    normalize: Normalization = Normalization()
+    context: Context = "sentence"
+    reading: Reading = Reading()
+
+
+class SplitSettings(Settings):
+    share: float = Field(0.1, gt=0, lt=0.5, description="Share held out for dev, and again for test, if not given.")
+    max_characters: int = Field(1_000_000, gt=0, description="The share halves until a held-out split is this small.")
+    min_dev_tokens: int = Field(200, ge=0, description="With fewer dev tokens, nothing is selected on dev.")
+
+
+class VocabularySettings(Settings):
+    min_count: int = Field(1, ge=1, description="Rarer training words are unknown to language models.")
+    max_size: int | None = Field(None, ge=1, description="Most words kept, not counting the end and unknown marks.")
+
+
+class StatisticsSettings(Settings):
+    order: int = Field(3, ge=1, le=8, description="Longest n-grams counted.")
+    top: int = Field(20, ge=1, description="Length of each list of commonest n-grams.")

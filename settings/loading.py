@@ -1,0 +1,105 @@
+"""Builds a config from its layers: a YAML file, then options, then `KEY=VALUE` pairs."""
+
+import glob
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from seqloom.settings.config import Config
+from seqloom.settings.errors import InputError
+
+_PATH_KEYS = {"source", "dev", "test"}
+_UNSET = {"", "null", "~"}
+
+
+def load_config(
+    file: str | PathLike[str] | None = None, options: Mapping[str, Any] = {}, assignments: Iterable[str] = ()
+) -> Config:
+    layers = [_read_file(Path(file)) if file else {}, _flatten(options), dict(map(_split, assignments))]
+    nested: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            _assign(nested, key, value)
+    return Config.parse(nested)
+
+
+def _assign(nested: dict[str, Any], key: str, value: Any) -> None:
+    *groups, last = key.split(".")
+    for group in groups:
+        if not isinstance(nested.get(group), dict):
+            nested[group] = {}
+        nested = nested[group]
+    if value is None:
+        nested.pop(last, None)
+    else:
+        nested[last] = value
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in values.items():
+        key = _spell(f"{prefix}{name}")
+        flat.update(_flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value})
+    return flat
+
+
+def _spell(key: str) -> str:
+    """Hyphens and underscores are interchangeable in keys; models keep their hyphenated names."""
+    first, dot, rest = key.replace("-", "_").partition(".")
+    field = Config.model_fields.get(first)
+    return (field.alias or first if field else first) + dot + rest
+
+
+def _split(assignment: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in assignment.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, as in gru.epochs=3, but got '{assignment}'.")
+    parsed = _parse_yaml(value, f"--set {key}") if value.startswith("[") else value
+    return _spell(key), None if value in _UNSET else parsed
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every scalar a string for pydantic to convert, so that `name: no` and `name: 007` stay as typed."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(text: str | bytes, origin: str | Path) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise InputError.at(origin, line, f"{error.problem}. Correct the YAML there.") from None
+    except yaml.YAMLError:
+        raise InputError.at(origin, None, "this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        values = _parse_yaml(file.read_bytes(), file) or {}
+    except OSError as error:
+        raise InputError.at(file, None, f"{error.strerror}. Check the path of the config.") from None
+    if not isinstance(values, dict):
+        raise InputError.at(file, 1, "a config holds 'key: value' lines, such as 'source: train.txt'.")
+    flat = {key: value for key, value in _flatten(values).items() if not (isinstance(value, str) and value in _UNSET)}
+    return {key: _beside(file, value) if key in _PATH_KEYS else value for key, value in flat.items()}
+
+
+def _beside(file: Path, value: Any) -> Any:
+    """Paths in a config are relative to that file."""
+    if isinstance(value, list):
+        return [_beside(file, item) for item in value]
+    if not isinstance(value, str) or value == "none":
+        return value
+    path = Path(value).expanduser()
+    is_pattern = glob.has_magic(value) and not (file.parent / path).exists()
+    return str((glob.escape(str(file.parent)) if is_pattern else file.parent) / path)
