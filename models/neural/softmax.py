@@ -1,0 +1,107 @@
+"""A two-level softmax over classes in order of falling frequency (Goodman 2001; Grave et al. 2017).
+
+The head holds the commonest classes and one entry per cluster of rarer ones: P(w) = P(cluster) P(w | cluster).
+Most tokens touch the head alone, so the cost per token barely grows with the vocabulary.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_HEAD, _WIDEST_CLUSTER = 1024, 4096
+
+
+def cluster_bounds(classes: int) -> list[int]:
+    """Where the head and each cluster end. Sizes double, which under Zipf's law gives them like shares of the text."""
+    bounds = [_HEAD]
+    while bounds[-1] < classes:
+        bounds.append(bounds[-1] + min(bounds[-1], _WIDEST_CLUSTER))
+    return [*(bound for bound in bounds if bound + _HEAD // 2 < classes), classes]
+
+
+class ClusteredSoftmax(nn.Module):
+    """`weight` has a row per cluster, then a row per class."""
+
+    edges: Tensor
+
+    def __init__(self, features: int, bounds: list[int]) -> None:
+        super().__init__()
+        self.bounds, self.clusters = bounds, len(bounds) - 1
+        self.weight = nn.Parameter(torch.empty(self.clusters + bounds[-1], features).uniform_(-0.1, 0.1))
+        self.bias = nn.Parameter(torch.zeros(self.clusters + bounds[-1]))
+        self.register_buffer("edges", torch.tensor(bounds), persistent=False)
+
+    @torch.no_grad()
+    def start_from(self, counts: Tensor) -> None:
+        """Sets the biases to the unigram distribution, which would otherwise take many steps to learn."""
+        head, *tails = counts.split([self.bounds[0], *(last - first for first, last in pairwise(self.bounds))])
+        parts = [torch.cat([*(tail.sum(0, keepdim=True) for tail in tails), head]), *tails]
+        self.bias.copy_(torch.cat([(part / part.mean()).log() for part in parts]))
+
+    def parts(self, targets: Tensor) -> Iterator[tuple[Tensor | slice, slice, Tensor]]:
+        """The softmaxes that these targets need: which tokens, which rows of `weight`, and the column to pick."""
+        cluster = torch.bucketize(targets, self.edges, right=True)
+        in_head = torch.where(cluster == 0, targets + self.clusters, cluster - 1)
+        yield slice(None), slice(0, self.clusters + self.bounds[0]), in_head
+        if self.clusters:
+            members = cluster.argsort(stable=True).split(cluster.bincount(minlength=len(self.bounds)).tolist())
+            for tokens, (first, last) in zip(members[1:], pairwise(self.bounds), strict=True):
+                if len(tokens):
+                    yield tokens, slice(self.clusters + first, self.clusters + last), targets[tokens] - first
+
+    def log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """log P(target) for hidden (tokens, features) and targets (tokens,)."""
+        result = hidden.new_zeros(len(targets))
+        for tokens, rows, columns in self.parts(targets):
+            logits = functional.linear(hidden[tokens], self.weight[rows], self.bias[rows])
+            result[tokens] -= functional.cross_entropy(logits, columns, reduction="none")
+        return result
+
+    def distribution(self, hidden: Tensor) -> Tensor:
+        """log P of every class, for hidden (features,)."""
+        logits = functional.linear(hidden, self.weight, self.bias)
+        head, *tails = (
+            part.log_softmax(0) for part in logits.tensor_split([self.clusters + b for b in self.bounds[:-1]])
+        )
+        return torch.cat([head[self.clusters :], *(tail + head[cluster] for cluster, tail in enumerate(tails))])
+
+    def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """-Σ `log_probs`, with the gradient computed on the way, so that no logits are kept."""
+        loss: Tensor = _FusedLoss.apply(hidden, self.weight, self.bias, targets, self)
+        return loss
+
+
+class _FusedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, softmax: ClusteredSoftmax
+    ) -> Tensor:
+        device = hidden.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+        ctx.grads = d_hidden, d_weight, d_bias = tuple(map(torch.zeros_like, (hidden, weight, bias)))
+        loss, low = weight.new_zeros(()), hidden.to(dtype)
+        with torch.autocast(device, enabled=False):
+            for tokens, rows, columns in softmax.parts(targets):
+                inputs, vectors, picked = _pad_rows(low[tokens]), weight[rows].to(dtype), columns[:, None]
+                errors = functional.linear(inputs, vectors, bias[rows].to(dtype)).softmax(-1)
+                errors[len(picked) :] = 0
+                hits = errors.gather(1, picked)
+                loss -= hits.to(loss.dtype).clamp_min(1e-30).log().sum()
+                errors.scatter_(1, picked, hits - 1)  # d loss / d logits = P - one-hot
+                d_hidden[tokens] += (errors @ vectors)[: len(picked)]
+                d_weight[rows], d_bias[rows] = errors.T @ inputs, errors.sum(0)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        grads, ctx.grads = ctx.grads, None
+        return *(grad.mul_(upstream) for grad in grads), None, None
+
+
+def _pad_rows(matrix: Tensor) -> Tensor:
+    """oneDNN compiles a bfloat16 product for every new shape, so shapes are rounded up to a few."""
+    return functional.pad(matrix, (0, 0, 0, -len(matrix) % 16)) if len(matrix) % 16 else matrix

@@ -1,0 +1,138 @@
+"""The one training loop of every neural model."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqloom.models.progress import Progress, Report, silent
+from seqloom.settings.errors import InputError, SeqloomError
+
+Network = TypeVar("Network", bound=nn.Module)
+Trained = TypeVar("Trained", bound=nn.Module, contravariant=True)
+
+_WARM_UP = 0.02  # share of training in which the learning rate rises; it then falls in a straight line
+_FINAL_RATE = 0.05
+_AVERAGE_EVERY = 4  # steps
+_AVERAGE_SPAN = 0.1  # the moving average looks back over about this share of the steps so far
+
+
+class Course(Protocol[Trained]):
+    """What a network is to learn."""
+
+    def batches(self, rng: np.random.Generator) -> Sequence[Any]:
+        """One epoch. It depends on `rng` alone, so any position in it can be found again."""
+
+    def loss(self, network: Trained, batch: Any, carried: Any) -> tuple[Tensor, int, Any]:
+        """The summed loss, the number of tokens, and the detached state that the next batch goes on from."""
+
+    def examine(self, network: Trained) -> tuple[float, dict[str, float]] | None:
+        """A dev score to maximize and the metrics to report, or None without dev data."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    learning_rate: float
+    weight_decay: float = 0.0
+    clip: float = 1.0
+    patience: int = 6
+    average: bool = True
+    precision: str = "auto"
+    seed: int = 0
+
+
+@dataclass
+class TrainingState(Generic[Network]):
+    """Everything that training changes."""
+
+    network: Network
+    averaged: Network
+    optimizer: torch.optim.Optimizer
+    epoch: int = 0
+    batch: int = 0
+    steps: int = 0
+    carried: Any = None
+    best_score: float = -math.inf
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] | None = None
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("The device is 'cuda', but torch finds no GPU. Use --device cpu, or a CUDA build of torch.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch without disturbing the caller's own random numbers."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
+
+
+def train(network: Network, course: Course[Network], schedule: Schedule, report: Report = silent) -> int:
+    """Leaves `network` with its best weights on dev, or without dev its last. Returns the epoch they are from."""
+    groups = [
+        {"params": [p for name, p in network.named_parameters() if ("bias" in name) == is_bias], "weight_decay": decay}
+        for is_bias, decay in ((False, schedule.weight_decay), (True, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    state = TrainingState(network, copy.deepcopy(network) if schedule.average else network, optimizer)
+    stopped = False
+    while state.epoch < schedule.epochs and not stopped:
+        loss, stopped = _run_epoch(state, course, schedule, report)
+        state.epoch, state.batch, state.carried = state.epoch + 1, 0, None
+        with torch.no_grad():
+            score, metrics = course.examine(state.averaged.eval()) or (state.epoch, {})
+        if score > state.best_score:
+            state.best_score, state.best_epoch = score, state.epoch
+            state.best_weights = copy.deepcopy(state.averaged.state_dict())
+        stopped |= bool(report(Progress(state.epoch / schedule.epochs, state.epoch, {"train_loss": loss, **metrics})))
+        stopped |= state.epoch - state.best_epoch >= schedule.patience
+    network.load_state_dict(state.best_weights or state.averaged.state_dict())
+    network.eval().zero_grad()
+    return state.best_epoch
+
+
+def _run_epoch(
+    state: TrainingState[Network], course: Course[Network], schedule: Schedule, report: Report
+) -> tuple[float, bool]:
+    """Returns the mean loss per token, and whether `report` asked to stop."""
+    parameters = list(state.network.train().parameters())
+    device = parameters[0].device
+    low_precision = schedule.precision == "auto" and _has_bfloat16(device)
+    batches = course.batches(np.random.default_rng([schedule.seed, state.epoch]))
+    total, seen, stopped = torch.zeros((), device=device), 0, False
+    while state.batch < len(batches) and not stopped:
+        done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
+        for group in state.optimizer.param_groups:
+            group["lr"] = schedule.learning_rate * min(done / _WARM_UP, 1 - (1 - _FINAL_RATE) * done)
+        with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
+            loss, tokens, state.carried = course.loss(state.network, batches[state.batch], state.carried)
+        state.optimizer.zero_grad()
+        (loss / tokens).backward()
+        nn.utils.clip_grad_norm_(parameters, schedule.clip, foreach=True)
+        state.optimizer.step()
+        state.batch, state.steps, total, seen = state.batch + 1, state.steps + 1, total + loss.detach(), seen + tokens
+        if schedule.average and (state.steps % _AVERAGE_EVERY == 0 or state.batch == len(batches)):
+            with torch.no_grad():
+                for mean, current in zip(state.averaged.parameters(), parameters, strict=True):
+                    mean.lerp_(current, min(1.0, _AVERAGE_EVERY / (_AVERAGE_SPAN * state.steps)))
+        stopped = bool(report(Progress(done, state.epoch)))
+    if not (total.isfinite() and all(parameter.sum().isfinite() for parameter in parameters)):
+        raise SeqloomError(f"Training diverged in epoch {state.epoch + 1}. Lower the model's learning_rate.")
+    return total.item() / seen, stopped
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,0 +1,43 @@
+"""Ragged data: a flat array, and `offsets` such that row i is `flat[offsets[i]:offsets[i + 1]]`."""
+
+import numpy as np
+
+from seqloom.models.kernels import Flags, Floats, Ints
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """The concatenation of `range(start, start + length)` for each pair, and its offsets."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths), offsets
+
+
+def take_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """Flat positions of the given rows, and their new offsets."""
+    return ranges(offsets[rows], offsets[rows + 1] - offsets[rows])
+
+
+def row_sums(values: Floats | Ints | Flags, offsets: Ints) -> Floats:
+    lengths = np.diff(offsets)
+    return np.bincount(np.repeat(np.arange(len(lengths)), lengths), values, len(lengths)).astype(np.float64)
+
+
+def firsts(offsets: Ints) -> Ints:
+    """Position of the first item of every row that has one."""
+    return offsets[:-1][offsets[1:] > offsets[:-1]]
+
+
+def lasts(offsets: Ints) -> Ints:
+    return offsets[1:][offsets[1:] > offsets[:-1]] - 1
+
+
+def blocks(offsets: Ints, size: int) -> list[int]:
+    """Bounds of runs of whole rows, each with about `size` items."""
+    inner = np.unique(np.searchsorted(offsets, np.arange(size, offsets[-1], size))).tolist()
+    rows = len(offsets) - 1
+    return [0, *(bound for bound in inner if bound < rows), rows]
