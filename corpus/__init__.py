@@ -1,0 +1,1 @@
+"""Readers, writers, tokenizers, vocabulary and counts: frames in, frames out."""

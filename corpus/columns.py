@@ -1,0 +1,148 @@
+"""Files with a token per row and a blank line after each sentence: CoNLL-U and CoNLL columns."""
+
+import polars as pl
+
+from seqloom.corpus.lines import is_blank
+from seqloom.corpus.schemes import forms_spans
+from seqloom.settings.base import suggest
+from seqloom.settings.data import Reading
+from seqloom.settings.errors import InputError
+
+CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
+_TEXT, _FIELDS = pl.col("text"), pl.col("fields")
+_METADATA = r"^#\s*(?:[\w.:-]+(?: id)?\s*=(?:\s|$)|[\w.:-]+=\S+$|newdoc$|newpar$)"
+_RAW_TEXT = r"^#\s*text\s*=\s*(.*\S)"
+
+
+def split_fields(lines: pl.DataFrame) -> pl.DataFrame:
+    """Adds `sentence` and `fields` to the lines that are not blank. If rows have tabs, only tabs separate."""
+    is_break = is_blank() | _TEXT.str.contains(r"^\s*-DOCSTART-(?:\s|$)")
+    rows = lines.with_columns(sentence=is_break.cum_sum()).filter(~is_break)
+    trimmed = _TEXT.str.strip_chars(" \t")
+    tabbed = rows.filter(~_TEXT.str.starts_with("#")).select(trimmed.str.contains("\t", literal=True).mean()).item()
+    if not tabbed or tabbed < 0.5:
+        return rows.with_columns(fields=trimmed.str.replace_all(r"[ \t]{2,}|\t", " ").str.split(" "))
+    tidy = _TEXT.str.strip_chars_end(" \t").str.replace_all(r" +\t *|\t +", "\t")
+    return rows.with_columns(fields=tidy.str.strip_chars_start(" ").str.split("\t"))
+
+
+def usual_width(rows: pl.DataFrame) -> int:
+    """The commonest number of fields; of two that are as common, the larger."""
+    plain = rows.filter(~_TEXT.str.starts_with("#"))
+    return int((plain if len(plain) else rows).select(_FIELDS.list.len().mode().max()).item() or 0)
+
+
+def mark_comments(rows: pl.DataFrame, width: int) -> pl.DataFrame:
+    """A comment stands above its sentence and cannot be a row: `# SYM` is a token, and `# sent_id = 4` is not."""
+    misfit = _TEXT.str.contains(r"^#+(?: |$)") & (_FIELDS.list.len() != width)
+    numbered = _FIELDS.list.first().str.contains(r"^\d+$").filter(~_TEXT.str.starts_with("#")).mean() > 0.99
+    candidate = misfit | _TEXT.str.contains(_METADATA) | (_TEXT.str.starts_with("#") & numbered.fill_null(False))
+    tokens_so_far = (~candidate).cum_sum()
+    opens = (pl.col("sentence") != pl.col("sentence").shift()).fill_null(True)
+    before_sentence = pl.when(opens).then(tokens_so_far - (~candidate).cast(pl.UInt32)).forward_fill()
+    return rows.with_columns(comment=tokens_so_far == before_sentence)
+
+
+def conll_rows(lines: pl.DataFrame) -> pl.DataFrame:
+    rows = split_fields(lines)
+    return mark_comments(rows, usual_width(rows))
+
+
+def conllu_rows(lines: pl.DataFrame) -> pl.DataFrame:
+    rows = lines.with_columns(sentence=is_blank().cum_sum()).filter(~is_blank())
+    return rows.with_columns(fields=_TEXT.str.strip_chars(" \t").str.split("\t"), comment=_TEXT.str.starts_with("#"))
+
+
+def is_word() -> pl.Expr:
+    """Of CoNLL-U rows, those that are no comment, multiword range (3-4) or empty node (5.1)."""
+    return ~pl.col("comment") & ~_TEXT.str.contains(r"^\s*\d+[-.]\d+\t")
+
+
+def read_sentences(lines: pl.DataFrame, reading: Reading, name: str, width: int) -> pl.DataFrame:
+    """A row per sentence: `line`, `tokens`, `labels`, a list per feature column, and `text` where a comment has it."""
+    is_conllu = reading.format == "conllu"
+    rows = conllu_rows(lines) if is_conllu else mark_comments(split_fields(lines), width)
+    _check_widths(rows, width, name, "tab-separated " if is_conllu else "")
+    wanted = {"tokens": reading.text_column} | ({"labels": reading.label_column} if reading.label_column else {})
+    wanted |= {feature_name(number): column for number, column in enumerate(reading.feature_columns)}
+    places = {key: column_index(str(column), reading, width, name) for key, column in wanted.items()}
+    words = rows.filter(is_word() if is_conllu else ~pl.col("comment"))
+    words = words.select("sentence", "line", **{key: _FIELDS.list.get(place) for key, place in places.items()})
+    for key in wanted.keys() & {"tokens", "labels"}:
+        if len(empty := words.filter(pl.col(key) == "")):
+            raise InputError.at(
+                name, empty["line"][0], f"column {wanted[key]} is empty. Fill it in, or remove the row."
+            )
+    if is_conllu:
+        _check_numbering(rows.filter(is_word()), name)
+    texts = (
+        rows.filter("comment")
+        .select("sentence", _TEXT.str.extract(_RAW_TEXT))
+        .drop_nulls()
+        .unique("sentence", keep="last")
+    )
+    sentences = words.group_by("sentence", maintain_order=True).agg(pl.col("line").first(), *wanted)
+    return sentences.join(texts, "sentence", how="left", maintain_order="left").drop("sentence")
+
+
+def feature_name(number: int) -> str:
+    return f"feature{number + 1}"
+
+
+def _check_widths(rows: pl.DataFrame, width: int, name: str, kind: str) -> None:
+    ragged = rows.filter(~pl.col("comment") & (_FIELDS.list.len() != width))
+    if len(ragged):
+        line, text, fields = ragged.select("line", "text", "fields").row(0)
+        cause = f"expected {width} {kind}columns but found {len(fields)} in {text[:80]!r}"
+        raise InputError.at(name, line, f"{cause}. Correct the row, or name another --format.")
+
+
+def _check_numbering(words: pl.DataFrame, name: str) -> None:
+    number = _FIELDS.list.first().cast(pl.UInt32, strict=False)
+    restarts = (number == 1) & (pl.col("sentence") == pl.col("sentence").shift())
+    if len(wrong := words.filter(number.is_null() | restarts)):
+        cause = f"the word number is {wrong['fields'][0][0][:20]!r}"
+        raise InputError.at(
+            name, wrong["line"][0], f"{cause}. Count words from 1, with a blank line between sentences."
+        )
+
+
+def column_index(column: str, reading: Reading, width: int, name: str) -> int:
+    names = CONLLU_COLUMNS if reading.format == "conllu" else []
+    if column.upper() in names:
+        return names.index(column.upper())
+    if column.isdecimal() and 1 <= int(column) <= width:
+        return int(column) - 1
+    remedy = suggest(column.upper(), names) if names else f"Give a number from 1 to {width}."
+    raise InputError.at(name, None, f"there is no column '{column}'. {remedy}")
+
+
+def pick_columns(rows: pl.DataFrame, reading: Reading, name: str, labelled: bool) -> Reading:
+    """Skips an index column, and takes for labels the last column that forms a span scheme, else the last."""
+    width = usual_width(rows)
+    regular = rows.filter(~pl.col("comment") & (_FIELDS.list.len() == width))
+    values = {str(place + 1): regular["fields"].list.get(place) for place in range(width)}
+    text_column = reading.text_column or ("2" if width > 1 and _counts_up(values["1"]) else "1")
+    text_place = column_index(text_column, reading, width, name)
+    if not labelled:
+        return reading.but(text_column=text_column)
+    candidates = [column for column in list(values)[text_place + 1 :] if column not in reading.feature_columns]
+    spans = [column for column, own in values.items() if forms_spans(own.unique().to_list())]
+    label_column = reading.label_column or next((column for column in reversed(candidates) if column in spans), None)
+    if not label_column and candidates and not _is_free_text(last := values[candidates[-1]]):
+        says_something = last.n_unique() > 1 and not last.str.contains(r"^[\d._-]+$").all()
+        label_column = candidates[-1] if says_something or len(candidates) == 1 else None
+    if label_column:
+        unlabelled = reading.unlabelled or ("?" if label_column in spans else None)
+        return reading.but(text_column=text_column, label_column=label_column, unlabelled=unlabelled)
+    shown = "".join(f"\n  {column}: {' '.join(own.unique(maintain_order=True)[:8])}" for column, own in values.items())
+    raise InputError.at(name, None, f"it is unclear which column holds the labels. Name it with --label-column.{shown}")
+
+
+def _counts_up(column: pl.Series) -> bool:
+    numbers = column.cast(pl.Int64, strict=False)
+    return bool(numbers.is_not_null().all() and ((numbers.diff().fill_null(1) == 1) | (numbers <= 1)).all())
+
+
+def _is_free_text(column: pl.Series) -> bool:
+    return column.n_unique() > max(100, len(column) / 8)

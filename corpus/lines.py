@@ -1,0 +1,104 @@
+"""Turns a file into frames of numbered lines, a block at a time."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from seqloom.settings.errors import InputError
+
+STDIN = Path("-")
+BLOCK_BYTES = 16 << 20
+MAX_LINE_CHARACTERS = 64_000_000
+
+
+def _open_zstd(path: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.input_stream(path, compression="zstd")
+
+
+_OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _open_zstd}
+
+
+def compression(path: Path) -> str:
+    return path.suffix.lower() if path.suffix.lower() in _OPENERS else ""
+
+
+def plain_suffix(path: Path) -> str:
+    """`.conllu` for `a.conllu.gz`."""
+    return (path.with_suffix("") if compression(path) else path).suffix.lower()
+
+
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def read_lines(path: Path, encoding: str, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
+    """Frames of `line` (its number) and `text`. A line ends at LF, CRLF or CR, and nowhere else."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    name, number, unfinished = display_name(path), 1, ""
+    for block in _read_blocks(path, block_bytes):
+        try:
+            text = unfinished + decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            remedy = "Name the file's encoding with --encoding, such as gbk, latin-1 or utf-16."
+            raise InputError.at(name, number + before.count(b"\n"), f"this is not {encoding} text. {remedy}") from None
+        if "\0" in text:
+            line = number + text.count("\n", 0, text.index("\0"))
+            raise InputError.at(name, line, "text holds no NUL bytes. If this file is UTF-16, say so with --encoding.")
+        if len(text) > MAX_LINE_CHARACTERS and "\n" not in text[:MAX_LINE_CHARACTERS]:
+            raise InputError.at(name, number, f"the line is over {MAX_LINE_CHARACTERS:,} characters long. Break it up.")
+        complete, newline, unfinished = text.rpartition("\n") if block else (text, text, "")
+        if newline:
+            # A byte-order mark opens the file, or any line of files that were joined with cat.
+            lines = pl.Series("text", [complete if block else complete.removesuffix("\n")]).str.split("\n").explode()
+            yield lines.str.strip_prefix("\ufeff").to_frame().with_row_index("line", number)
+            number += len(lines)
+
+
+def _read_blocks(path: Path, size: int) -> Iterator[bytes]:
+    """Ends with an empty block. Standard input yields what has arrived, so that a pipe is answered as it fills."""
+    try:
+        opener = _OPENERS.get(compression(path), lambda plain: plain.open("rb"))
+        with nullcontext(sys.stdin.buffer) if path == STDIN else opener(path) as stream:
+            read = stream.read1 if path == STDIN else stream.read  # type: ignore[union-attr]
+            while block := read(size):
+                yield block
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        cause = getattr(error, "strerror", None)
+        message = f"{cause}. Check the path." if cause else f"it cannot be unpacked ({error}). Copy it again."
+        raise InputError.at(display_name(path), None, message) from None
+    yield b""
+
+
+def is_blank() -> pl.Expr:
+    return pl.col("text").str.strip_chars() == ""
+
+
+def whole_sentences(blocks: Iterator[pl.DataFrame], name: str) -> Iterator[pl.DataFrame]:
+    """Cuts blocks again at blank lines, so that no sentence of a column file is torn."""
+    waiting: list[pl.DataFrame] = []
+    for block in blocks:
+        last_blank = block.select(is_blank().arg_true().max()).item()
+        if last_blank is not None:
+            yield pl.concat([*waiting, block[: last_blank + 1]])
+            waiting, block = [], block[last_blank + 1 :]
+        waiting.append(block)
+        if sum(map(len, waiting)) > 1_000_000:
+            line = pl.concat(waiting)["line"][0]
+            raise InputError.at(
+                name, line, "a sentence of over a million rows starts here. End each with a blank line."
+            )
+    if sum(map(len, waiting)):
+        yield pl.concat(waiting)

@@ -1,0 +1,62 @@
+"""Normalization, and the tokenizers that follow a rule."""
+
+import polars as pl
+
+from seqloom.settings.data import Normalization, Recipe
+
+UNKNOWN, END, START = "<unk>", "</s>", "<s>"
+
+# Scripts written without spaces between words.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_MARKS = "<unk>|</?s>"
+_LETTER = rf"[\w&&[^{UNSPACED}]]"
+PATTERNS = {
+    "whitespace": r"\S+",
+    "word": rf"{_MARKS}|\d+(?:[.,:]\d+)+|{_LETTER}+(?:['’-]{_LETTER}+)*|\S\p{{M}}*",
+    "char": rf"{_MARKS}|(?s:.)",
+}
+
+
+def normalize(text: pl.Expr, settings: Normalization) -> pl.Expr:
+    if settings.width or settings.unicode != "none":
+        text = text.str.normalize("NFKC" if settings.width else "NFC")
+    if settings.lowercase:
+        text = text.str.to_lowercase()
+    if settings.digits:
+        text = text.str.replace_all(r"\d", "0")
+    if settings.letters_only:
+        text = text.str.replace_all(r"(<unk>)|</?s>|[^\p{L}\p{M}<]+|<", " $1 ")
+    return text
+
+
+def tokenize(text: pl.Expr, tokenizer: str) -> pl.Expr:
+    """A list of tokens. `char` keeps one space between words. Marks that frame a line, `<s> … </s>`, are dropped."""
+    text = text.str.strip_chars().str.strip_prefix(START).str.strip_suffix(END)
+    if tokenizer == "char":
+        text = text.str.strip_chars().str.replace_all(r"\s+", " ")
+    return text.str.extract_all(PATTERNS[tokenizer])
+
+
+def model_tokens(sentences: pl.DataFrame, recipe: Recipe) -> pl.Expr:
+    """What a language model reads of each sentence. Gold tokens are normalized, but never cut again."""
+    if "tokens" not in sentences:
+        return tokenize(normalize(pl.col("text"), recipe.normalize), recipe.tokenizer)
+    token = normalize(pl.element(), recipe.normalize)
+    token = token.str.strip_chars() if recipe.normalize.letters_only else token
+    return pl.col("tokens").list.eval(token.filter(token != ""))
+
+
+def share_unspaced(text: pl.Series) -> float:
+    unspaced, letters = (int(text.str.count_matches(kind).sum()) for kind in (f"[{UNSPACED}]", r"\p{L}"))
+    return unspaced / max(letters, 1)
+
+
+def guess_tokenizer(text: pl.Series) -> str:
+    """`whitespace` where someone has already cut the text into tokens; otherwise `char` or `word`, by script."""
+    chunks = text.str.extract_all(r"\S+").explode().drop_nulls()
+    if not len(chunks):
+        return "word"
+    clinging = chunks.str.contains(r"\p{L}[,;:!?，。！？、；：،؟।]").sum() / len(chunks)
+    if share_unspaced(text) > 0.5:
+        return "whitespace" if clinging < 0.01 and chunks.str.len_chars().sum() < 4 * len(chunks) else "char"
+    return "word" if clinging > 0.005 or text.str.contains(r"\p{L}[.]\s*$").sum() > 0.2 * len(text) else "whitespace"
