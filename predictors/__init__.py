@@ -1,0 +1,1 @@
+"""A model with its recipe: text in, answers out. Also the saved format, and scoring against gold."""

@@ -1,0 +1,82 @@
+"""The life cycle that every model shares: typed settings, fit, save and load."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.vocabulary import Vocabulary
+from seqloom.models.progress import Report, silent
+from seqloom.predictors import registry, saved
+from seqloom.predictors.evaluation import Evaluation
+from seqloom.predictors.saved import Bundle
+from seqloom.settings.base import Settings
+from seqloom.settings.data import Recipe
+from seqloom.settings.errors import InputError
+
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a fit needs besides the model's own settings."""
+
+    recipe: Recipe
+    train: Sentences
+    dev: Sentences | None = None  # None: nothing is selected, and settings stay fixed
+    vocabulary: Vocabulary | None = None  # shared by a run's language models
+    device: str = "auto"
+    seed: int = 0
+    report: Report = silent
+
+
+class Predictor(ABC, Generic[OwnSettings]):
+    name: ClassVar[str]
+    version: ClassVar[int] = 1  # raise it when the same data and settings would give another model
+    is_neural: ClassVar[bool] = False
+    settings_class: type[OwnSettings]
+
+    def __init__(self, recipe: Recipe, settings: OwnSettings) -> None:
+        self.recipe, self.settings = recipe, settings
+        self.tuned: dict[str, Any] = {}  # the settings that training chose, by name
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, job: Job, settings: OwnSettings) -> Self:
+        """Trains on prepared data. `fit` is the way in from plain Python values."""
+
+    @abstractmethod
+    def evaluate(self, gold: Any) -> Evaluation: ...
+
+    @abstractmethod
+    def _pack(self) -> Bundle:
+        """What this kind of model has learnt."""
+
+    @abstractmethod
+    def _unpack(self, bundle: Bundle) -> None: ...
+
+    def to_bundle(self) -> Bundle:
+        settings = {"recipe": self.recipe.model_dump(mode="json"), "settings": self.settings.model_dump(mode="json")}
+        return Bundle({"model": self.name, **settings, "tuned": self.tuned}) | self._pack()
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle) -> Self:
+        model = cls(Recipe.parse(bundle.facts["recipe"]), cls.settings_class.parse(bundle.facts["settings"]))
+        model.tuned = bundle.facts["tuned"]
+        model._unpack(bundle)
+        return model
+
+    def save(self, path: str | PathLike[str]) -> None:
+        saved.write(self.to_bundle(), Path(path).expanduser())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        model = registry.load(path)
+        if not isinstance(model, cls):
+            raise InputError.at(path, None, f"this {model.name} model is no {cls.__name__}. Give the path of one.")
+        return model
+
+    def __repr__(self) -> str:
+        return f"<seqloom {self.name} model, task {self.recipe.task}>"

@@ -1,0 +1,46 @@
+"""What n-gram models share: their state is the last few ids."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from seqloom.corpus.vocabulary import END_ID
+from seqloom.models.kernels import Flags, Floats, Ints
+from seqloom.predictors.base import OwnSettings
+from seqloom.predictors.language.base import LanguageModel
+
+
+class NgramModel(LanguageModel[OwnSettings]):
+    @property
+    @abstractmethod
+    def order(self) -> int: ...
+
+    @abstractmethod
+    def _log_probs(self, marked: Ints) -> Floats:
+        """log P at each position of a stream with start marks; what stands at those marks is ignored."""
+
+    @abstractmethod
+    def _following(self, context: Ints) -> Floats:
+        """log P of every id, after at most `order - 1` ids."""
+
+    def _opening(self) -> Ints:
+        return np.array([self.vocabulary.start_id if self.recipe.context == "sentence" else END_ID], np.int32)
+
+    def with_context(self, stream: Ints, state: Ints | None = None) -> tuple[Ints, Flags]:
+        """The stream after its history and with its start marks, and which positions of that are the stream's own."""
+        history = self._opening() if state is None else state
+        if self.recipe.context == "sentence":
+            stream = np.insert(stream, np.flatnonzero(stream == END_ID) + 1, self.vocabulary.start_id)
+        marked = np.concatenate([history, stream], dtype=np.int32)
+        own = marked != self.vocabulary.start_id
+        own[: len(history)] = False
+        return marked, own
+
+    def read(self, stream: Ints, state: Ints | None) -> tuple[Floats, Ints]:
+        marked, own = self.with_context(stream, state)
+        history = marked[max(0, len(marked) - self.order + 1) :]
+        starts = np.flatnonzero(history == self.vocabulary.start_id)
+        return self._log_probs(marked)[own], history[starts[-1] if len(starts) else 0 :].copy()
+
+    def next_log_probs(self, state: Ints | None) -> Floats:
+        return self._following(self._opening()[: self.order - 1] if state is None else state)

@@ -1,0 +1,38 @@
+"""Glue between a neural predictor and the training loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from seqloom.models.neural import training
+from seqloom.models.neural.training import Course, Network
+from seqloom.predictors.base import Job
+from seqloom.settings.neural import NeuralSettings
+
+_SCHEDULE_KEYS = {"learning_rate", "weight_decay", "clip", "patience", "average", "precision"}
+
+
+def train_network(
+    build: Callable[[], Network], course: Course[Network], settings: NeuralSettings, epochs: int, job: Job
+) -> tuple[Network, int]:
+    """The trained network, back on the CPU, and the epoch of its weights."""
+    device = training.pick_device(job.device)
+    schedule = training.Schedule(epochs, seed=job.seed, **settings.model_dump(include=_SCHEDULE_KEYS))
+    with training.seeded(job.seed, device), torch.enable_grad():
+        network = build().to(device)
+        best_epoch = training.train(network, course, schedule, job.report)
+    return network.cpu(), best_epoch
+
+
+def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
+    return {f"network.{name}": tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def restore(build: Callable[[], Network], arrays: dict[str, NDArray[Any]]) -> Network:
+    with training.seeded(0, torch.device("cpu")):
+        network = build()
+    network.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in network.state_dict()})
+    return network.eval()
