@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.corpus.sentences import Column, Ints
+from seqloom.settings.errors import InputError
 
 UNLABELLED = ""  # the label of a token that has none
 _SPAN_LABEL = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.S)
@@ -108,6 +109,19 @@ class TagSet:
         return cls(scheme, tuple(states))
 
     @classmethod
+    def of_segments(cls) -> "TagSet":
+        return cls("BMES", tuple(map(State, _PREFIXES["BMES"], _ROLES)))
+
+    def extended(self, earlier: "TagSet") -> "TagSet":
+        """With the states of an earlier model too."""
+        if earlier.scheme != self.scheme:
+            schemes = (f"{own.scheme or 'plain'} labels" for own in (earlier, self))
+            raise InputError(
+                "The warm start has {} and the data {}. Convert the data, or start afresh.".format(*schemes)
+            )
+        return TagSet(self.scheme, (*self.states, *(state for state in earlier.states if state.name not in self.names)))
+
+    @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "TagSet":
         return cls(saved["scheme"], tuple(State(*state) for state in saved["states"]))
 
@@ -138,8 +152,34 @@ class TagSet:
 
         return np.array([[may_follow(before, after) for after in states] for before in states])
 
-    def constrain(self, transitions: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]]:
-        return np.where(self.allowed, transitions, -np.inf).astype(np.float64)
+    @cached_property
+    def barrier(self) -> NDArray[np.float64]:
+        """What is added to transition scores: 0 where `allowed`, else -inf."""
+        return np.where(self.allowed, 0.0, -np.inf)
+
+    @cached_property
+    def twins(self) -> Ints:
+        """For each state, the one that differs only in `touching`, or -1."""
+        number = {name: state for state, name in enumerate(self.names)}
+        return np.array(
+            [number.get(s._replace(touching=not s.touching).name, -1) if s.role else -1 for s in self.states]
+        )
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        """What a dictionary may give a phrase: a span type or O, or without a scheme a label."""
+        return list(dict.fromkeys(state.type if state.role else state.label for state in self.states))
+
+    def states_of(self, spans: Spans) -> tuple[Ints, NDArray[np.bool_]]:
+        """The tokens of spans whose types are `kinds`, and the states (tokens, states) that spell those spans."""
+        lengths = spans.ends - spans.starts
+        places = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        roles = np.array([*"IEBS"])[2 * (places == 0) + (places == np.repeat(lengths, lengths) - 1)]
+        own_kinds = np.array([self.kinds.index(state.type if state.role else state.label) for state in self.states])
+        kinds = np.repeat(spans.types.lookup({kind: number for number, kind in enumerate(self.kinds)}), lengths)
+        own_roles = np.array([state.role for state in self.states])
+        fits = (kinds[:, None] == own_kinds) & ((roles[:, None] == own_roles) | (own_roles == ""))
+        return np.repeat(spans.starts, lengths) + places, fits
 
     def encode(self, labels: Column, offsets: Ints) -> Ints:
         """The state of each token of the labels that this set was learnt from."""
@@ -151,6 +191,7 @@ class TagSet:
         table = np.array(
             [[number.get(v._replace(type=kind).name, -1) for v in variants] for kind in spans.types.values]
         )
+        table = table.reshape(-1, len(variants)).astype(np.int32)
         states, lengths = np.full(len(labels.ids), number.get("O", -1), np.int32), spans.ends - spans.starts
         inside = np.cumsum(
             np.bincount(spans.starts, minlength=len(states) + 1) - np.bincount(spans.ends, minlength=len(states) + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count, pairwise
 from typing import Any, Self
 
@@ -59,8 +60,15 @@ class Column:
         """Each token's number in `index`."""
         return np.array([index.get(value, missing) for value in self.values], np.int32)[self.ids]
 
-    def strings(self) -> list[str]:
-        return np.array(self.values, object)[self.ids].tolist()  # type: ignore[no-any-return]
+    def test(self, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
+        return np.fromiter(map(holds, self.values), np.bool_, len(self.values))[self.ids]
+
+    @cached_property
+    def _objects(self) -> NDArray[np.object_]:
+        return np.array(self.values, object)
+
+    def strings(self, part: slice = slice(None)) -> list[str]:
+        return self._objects[self.ids[part]].tolist()  # type: ignore[no-any-return]
 
 
 def encode(strings: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -1,7 +1,10 @@
 """Normalization, and the tokenizers that follow a rule."""
 
+import unicodedata
+
 import polars as pl
 
+from seqloom.corpus.sentences import Column
 from seqloom.settings.data import Normalization, Recipe
 
 UNKNOWN, END, START = "<unk>", "</s>", "<s>"
@@ -27,6 +30,14 @@ def normalize(text: pl.Expr, settings: Normalization) -> pl.Expr:
     if settings.letters_only:
         text = text.str.replace_all(r"(<unk>)|</?s>|[^\p{L}\p{M}<]+|<", " $1 ")
     return text
+
+
+def normalize_words(words: Column, settings: Normalization) -> Column:
+    only_unicode = not (settings.lowercase or settings.digits or settings.letters_only)
+    if only_unicode and unicodedata.is_normalized("NFKC", " ".join(words.values)):
+        return words
+    rewritten = pl.select(normalize(pl.lit(pl.Series(words.values, dtype=pl.String)), settings))
+    return words.renamed(rewritten.to_series().to_list())
 
 
 def tokenize(text: pl.Expr, tokenizer: str) -> pl.Expr:

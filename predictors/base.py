@@ -1,10 +1,13 @@
 """The life cycle that every model shares: typed settings, fit, save and load."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+
+import polars as pl
 
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vocabulary import Vocabulary
@@ -15,6 +18,9 @@ from seqloom.predictors.saved import Bundle
 from seqloom.settings.base import Settings
 from seqloom.settings.data import Recipe
 from seqloom.settings.errors import InputError
+
+if TYPE_CHECKING:
+    from seqloom.predictors.tagging.characters import Cutting
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -27,9 +33,14 @@ class Job:
     train: Sentences
     dev: Sentences | None = None  # None: nothing is selected, and settings stay fixed
     vocabulary: Vocabulary | None = None  # shared by a run's language models
+    cutter: "Cutting | None" = None  # cuts raw text, where no rule does
     device: str = "auto"
     seed: int = 0
     report: Report = silent
+    # What only a call from Python can give:
+    functions: Sequence[Callable[..., float]] = ()
+    parent: "Predictor[Any] | None" = None
+    unlabelled: Sequence[Any] = ()
 
 
 class Predictor(ABC, Generic[OwnSettings]):
@@ -41,6 +52,8 @@ class Predictor(ABC, Generic[OwnSettings]):
     def __init__(self, recipe: Recipe, settings: OwnSettings) -> None:
         self.recipe, self.settings = recipe, settings
         self.tuned: dict[str, Any] = {}  # the settings that training chose, by name
+        self.cutter: Cutting | None = None
+        self.insights: dict[str, pl.DataFrame] = {}  # tables that show what training found; they are not saved
 
     @classmethod
     @abstractmethod
@@ -57,23 +70,35 @@ class Predictor(ABC, Generic[OwnSettings]):
     @abstractmethod
     def _unpack(self, bundle: Bundle) -> None: ...
 
+    def _unpack_shared(self, bundle: Bundle) -> None:
+        """Reads what all models of a task store."""
+
     def to_bundle(self) -> Bundle:
         settings = {"recipe": self.recipe.model_dump(mode="json"), "settings": self.settings.model_dump(mode="json")}
-        return Bundle({"model": self.name, **settings, "tuned": self.tuned}) | self._pack()
+        parts = {"cutter": self.cutter.to_bundle()} if self.cutter else {}
+        return Bundle({"model": self.name, **settings, "tuned": self.tuned}, parts=parts) | self._pack()
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> Self:
         model = cls(Recipe.parse(bundle.facts["recipe"]), cls.settings_class.parse(bundle.facts["settings"]))
         model.tuned = bundle.facts["tuned"]
+        if part := bundle.parts.get("cutter"):
+            model.cutter = cast("Cutting", registry.model_class(part.facts["model"]).from_bundle(part))
+        model._unpack_shared(bundle)
         model._unpack(bundle)
         return model
+
+    def attach(self, functions: Sequence[Callable[..., float]]) -> None:
+        """Gives a loaded model back its feature functions."""
+        if functions:
+            raise InputError(f"This {self.name} model has no feature functions. Load it without them.")
 
     def save(self, path: str | PathLike[str]) -> None:
         saved.write(self.to_bundle(), Path(path).expanduser())
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        model = registry.load(path)
+    def load(cls, path: str | PathLike[str], functions: Sequence[Callable[..., float]] = ()) -> Self:
+        model = registry.load(path, functions)
         if not isinstance(model, cls):
             raise InputError.at(path, None, f"this {model.name} model is no {cls.__name__}. Give the path of one.")
         return model

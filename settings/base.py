@@ -1,10 +1,12 @@
 """What every group of settings shares: unknown keys are refused, and mistakes are explained."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from seqloom.settings.errors import InputError
 
@@ -17,6 +19,20 @@ def _as_list(value: Any) -> Any:
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 """A list, which may also be typed as `a,b`."""
+
+
+def _as_paths(value: Any) -> Any:
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [_as_path(path) for path in paths if path is not None]
+
+
+def _as_path(value: Any) -> Any:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
+_NAMES_FILES = "names files"
+Paths = Annotated[list[str], BeforeValidator(_as_paths), _NAMES_FILES]
+OptionalPath = Annotated[str | None, BeforeValidator(_as_path), _NAMES_FILES]
 
 
 class Settings(BaseModel):
@@ -44,17 +60,28 @@ class Settings(BaseModel):
         """These settings' values for the keys that `group` also has."""
         return self.model_dump(mode="json", include=set(group.model_fields))
 
+    def input_paths(self) -> dict[str, list[str]]:
+        """The files and folders that these settings name, by key."""
+        own = (name for name, field in type(self).model_fields.items() if _NAMES_FILES in field.metadata)
+        return {name: _as_paths(getattr(self, name)) for name in own}
+
     @classmethod
     def known_keys(cls) -> list[str]:
         """Every key, dotted as `--set` takes it."""
-        keys = []
+        return [key for key, _ in cls.all_fields()]
+
+    @classmethod
+    def path_keys(cls) -> set[str]:
+        return {key for key, field in cls.all_fields() if _NAMES_FILES in field.metadata}
+
+    @classmethod
+    def all_fields(cls) -> Iterator[tuple[str, FieldInfo]]:
         for name, field in cls.model_fields.items():
             key = field.alias or name
-            keys.append(key)
+            yield key, field
             for kind in (field.annotation, *get_args(field.annotation)):
                 if isinstance(kind, type) and issubclass(kind, Settings):
-                    keys += [f"{key}.{inner}" for inner in kind.known_keys()]
-        return keys
+                    yield from ((f"{key}.{inner}", own) for inner, own in kind.all_fields())
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:

@@ -1,11 +1,8 @@
 """The one model behind options, `--set` keys, YAML keys and flow parameters."""
 
-from os import PathLike, fspath
-from typing import Annotated, Any
+from pydantic import Field
 
-from pydantic import BeforeValidator, Field
-
-from seqloom.settings.base import Names, Settings
+from seqloom.settings.base import Names, Paths, Settings
 from seqloom.settings.data import (
     Context,
     Device,
@@ -17,17 +14,9 @@ from seqloom.settings.data import (
     VocabularySettings,
 )
 from seqloom.settings.language_models import GruSettings, LaplaceSettings
-from seqloom.settings.taggers import BigruCrfSettings, HmmSettings
+from seqloom.settings.taggers import BigruCrfSettings, HmmSettings, LinearSettings
 
 NO_SPLIT = ["none"]
-
-
-def _as_paths(value: Any) -> Any:
-    paths = value if isinstance(value, list | tuple) else [value]
-    return [fspath(path) if isinstance(path, PathLike) else path for path in paths]
-
-
-Paths = Annotated[list[str], BeforeValidator(_as_paths)]
 
 
 class Config(Reading):
@@ -39,7 +28,9 @@ class Config(Reading):
     task: Task | None = Field(None, description="What to learn. Unset: picked from the data.")
     models: Names = Field([], description="Models to train. Unset: the task's defaults.")
     name: str | None = Field(None, min_length=1, description="The MLflow experiment. Unset: the source's name.")
-    tokenizer: str | None = Field(None, description="whitespace, word or char. Unset: picked from the data.")
+    tokenizer: str | None = Field(
+        None, description="whitespace, word, char, learned, or a segmenter's folder. Unset: picked from the data."
+    )
     context: Context = Field("sentence", description="What a language model sees: the sentence, or all text before.")
     device: Device = Field("auto", description="Where neural models train; auto takes CUDA when present.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of everything random in training.")
@@ -54,6 +45,8 @@ class Config(Reading):
     laplace: LaplaceSettings = LaplaceSettings()
     gru: GruSettings = GruSettings()
     hmm: HmmSettings = HmmSettings()
+    maxent: LinearSettings = LinearSettings()
+    crf: LinearSettings = LinearSettings()
     bigru_crf: BigruCrfSettings = Field(BigruCrfSettings(), alias="bigru-crf")
 
     def settings_of(self, model: str) -> Settings:

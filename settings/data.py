@@ -10,6 +10,8 @@ Format = Literal["text", "conllu", "conll", "slash"]
 Task = Literal["lm", "tag", "segment"]
 Context = Literal["sentence", "stream"]
 Device = Literal["auto", "cpu", "cuda"]
+RULES = ("whitespace", "word", "char")
+TOKENIZERS = (*RULES, "learned")  # `learned` cuts raw text as the corpus's gold tokens are cut
 
 
 class Reading(Settings):
@@ -55,6 +57,18 @@ class Recipe(Settings):
     normalize: Normalization = Normalization()
     context: Context = "sentence"
     reading: Reading = Reading()
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in (*TOKENIZERS, "segmenter"):
+            raise ValueError(f"choose from {', '.join(TOKENIZERS)}")
+        return name
+
+    def settled(self) -> "Recipe":
+        """With the task's default for `normalize.width`."""
+        width = self.task != "lm" if self.normalize.width is None else self.normalize.width
+        return self.but(normalize=self.normalize.but(width=width))
 
 
 class SplitSettings(Settings):

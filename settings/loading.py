@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from seqloom.settings.config import Config
+from seqloom.settings.data import TOKENIZERS
 from seqloom.settings.errors import InputError
 
-_PATH_KEYS = {"source", "dev", "test"}
 _UNSET = {"", "null", "~"}
 
 
@@ -91,7 +91,8 @@ def _read_file(file: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError.at(file, 1, "a config holds 'key: value' lines, such as 'source: train.txt'.")
     flat = {key: value for key, value in _flatten(values).items() if not (isinstance(value, str) and value in _UNSET)}
-    return {key: _beside(file, value) if key in _PATH_KEYS else value for key, value in flat.items()}
+    path_keys = Config.path_keys() | ({"tokenizer"} if flat.get("tokenizer") not in TOKENIZERS else set())
+    return {key: _beside(file, value) if key in path_keys else value for key, value in flat.items()}
 
 
 def _beside(file: Path, value: Any) -> Any:

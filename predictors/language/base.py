@@ -160,8 +160,5 @@ class LanguageModel(Predictor[OwnSettings]):
     def to_bundle(self) -> Bundle:
         return super().to_bundle() | Bundle(tables={"vocabulary": self.vocabulary.table})
 
-    @classmethod
-    def from_bundle(cls, bundle: Bundle) -> Self:
-        model = super().from_bundle(bundle)
-        model.vocabulary = Vocabulary(bundle.tables["vocabulary"])
-        return model
+    def _unpack_shared(self, bundle: Bundle) -> None:
+        self.vocabulary = Vocabulary(bundle.tables["vocabulary"])

@@ -1,0 +1,71 @@
+"""Hidden Markov models over integer symbols: P(X, Y) = P(y₁) ∏ P(y_t | y_{t-1}) ∏ P(x_t | y_t) · P(end | y_T)."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from seqloom.models import chain, ragged
+from seqloom.models.kernels import Floats, Ints, in_parallel, kernel, sentence_ranges
+
+_BLOCK_SCORES = 1 << 17  # emissions that stay in cache
+
+
+class Counts(NamedTuple):
+    emissions: Floats  # (symbols, tags)
+    transitions: Floats  # (tags + 1, tags + 1), laid out as the chain's
+
+
+class HiddenMarkov(NamedTuple):
+    emissions: Floats  # (symbols, tags): log P(symbol | tag)
+    transitions: Floats  # log P(to | from)
+
+    @classmethod
+    def estimate(cls, counts: Counts) -> "HiddenMarkov":
+        return cls(_log_shares(counts.emissions, 0).astype(np.float32), _log_shares(counts.transitions, 1))
+
+    def scores(self, symbols: Ints, offsets: Ints) -> chain.Scores:
+        """The chain's log Z is then log P(X)."""
+        return chain.Scores(self.emissions.take(symbols, axis=0), offsets, self.transitions)
+
+    def expected_counts(self, symbols: Ints, offsets: Ints) -> tuple[Counts, float]:
+        """The E step, and log P(X)."""
+
+        def count(first: int, last: int) -> tuple[Floats, Floats, float]:
+            emissions, transitions, total = np.zeros(self.emissions.shape), np.zeros_like(self.transitions), 0.0
+            own = offsets[first : last + 1]
+            for start, stop in pairwise(ragged.blocks(own - own[0], _BLOCK_SCORES // len(transitions))):
+                block = symbols[own[start] : own[stop]]
+                found = chain.posterior(self.scores(block, own[start : stop + 1] - own[start]), parallel=False)
+                add_rows(emissions, block, found.marginals)
+                transitions, total = transitions + found.transitions, total + found.log_partition.sum()
+            return emissions, transitions, total
+
+        parts = in_parallel(count, sentence_ranges(offsets, self.transitions.size))
+        emissions, transitions, total = (sum(part[1:], part[0]) for part in zip(*parts, strict=True))
+        return Counts(emissions, transitions), float(total)
+
+
+def baum_welch(
+    model: HiddenMarkov, symbols: Ints, offsets: Ints, prior: Counts | None = None, weight: float = 1.0
+) -> Iterator[tuple[HiddenMarkov, float]]:
+    """Yields each new model, with log P(X) under the one before. Expected counts join `prior` with this weight."""
+    while True:
+        counts, log_likelihood = model.expected_counts(symbols, offsets)
+        if prior is not None:
+            counts = Counts(*(known + weight * found for known, found in zip(prior, counts, strict=True)))
+        model = HiddenMarkov.estimate(counts)
+        yield model, log_likelihood
+
+
+def _log_shares(counts: Floats, axis: int) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(counts / np.maximum(counts.sum(axis, keepdims=True), 1e-300))
+
+
+@kernel
+def add_rows(table: Floats, rows: Ints, values: Floats) -> None:
+    for t in range(len(rows)):
+        for tag in range(table.shape[1]):
+            table[rows[t], tag] += values[t, tag]

@@ -1,0 +1,1 @@
+"""Log-linear models over sparse features: what `maxent` and `crf` share."""

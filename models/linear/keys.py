@@ -1,0 +1,127 @@
+"""Attributes as 64-bit keys, and the index that numbers them. The keys are part of the saved format."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqloom.models.kernels import Ints, kernel
+from seqloom.models.simd import prefetch
+
+Keys = NDArray[np.uint64]
+ABSENT = -1
+_AHEAD = 24  # lookups whose slots are already on their way from memory
+_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
+
+
+@kernel
+def _mix(key: np.uint64, value: np.uint64) -> np.uint64:
+    key = (key ^ value) * np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> _HALF)) * np.uint64(0xD6E8FEB86659FD93)
+    return key ^ (key >> _HALF)
+
+
+@kernel
+def view_keys(spellings: Ints, offsets: Ints, views: Ints, out: Keys) -> None:
+    """out[string, view] for `spellings` (characters, renderings).
+
+    A view is a rendering, whether repeats collapse, and how much is taken: a prefix if > 0, a suffix if < 0.
+    """
+    for string in range(len(offsets) - 1):
+        for view in range(len(views)):
+            rendering, collapses, taken = views[view, 0], views[view, 1], views[view, 2]
+            first, last, key, previous = offsets[string], offsets[string + 1], np.uint64(2), -1
+            for at in range(
+                max(first, last + taken) if taken < 0 else first, min(last, first + taken) if taken > 0 else last
+            ):
+                if not (collapses and spellings[at, rendering] == previous):
+                    previous = spellings[at, rendering]
+                    key = _mix(key, np.uint64(previous))
+            out[string, view] = key
+
+
+@kernel
+def template_keys(by_string: Keys, strings: Ints, offsets: Ints, parts: Ints, salts: Keys) -> Keys:
+    """(tokens, templates) for the sentences at `offsets`. Token t of column c is string `strings[c, t]`.
+
+    A part is a template, a column, a view and a distance. Places before and after a sentence have keys 0 and 1.
+    """
+    out = np.empty((offsets[-1] - offsets[0], len(salts)), np.uint64)
+    for s in range(len(offsets) - 1):
+        first, last = offsets[s], offsets[s + 1]
+        for t in range(first, last):
+            row = t - offsets[0]
+            for template in range(len(salts)):
+                out[row, template] = salts[template]
+            for part in range(len(parts)):
+                template, at = parts[part, 0], t + parts[part, 3]
+                value = (
+                    by_string[strings[parts[part, 1], at], parts[part, 2]]
+                    if first <= at < last
+                    else np.uint64(at >= last)
+                )
+                out[row, template] = _mix(out[row, template], value)
+    return out
+
+
+class KeyIndex:
+    """Numbers keys in order of first appearance.
+
+    Open addressing. A key's low bits pick its slot, which holds its high half and its number plus one.
+    """
+
+    def __init__(self, keys: Keys | None = None) -> None:
+        self._keys = np.empty(0, np.uint64) if keys is None else keys
+        self._count = len(self._keys)
+        self._rebuild(self._count)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def keys(self) -> Keys:
+        return self._keys[: self._count]
+
+    def find(self, keys: Keys) -> Ints:
+        """The number of each key, or ABSENT."""
+        numbers = np.empty(keys.shape, np.int32)
+        _probe(self._slots, self._keys, -1, keys.reshape(-1), numbers.reshape(-1))
+        return numbers
+
+    def add(self, keys: Keys) -> Ints:
+        if (needed := self._count + keys.size) > len(self._keys):
+            self._keys = np.resize(self._keys, 2 * needed) if self._count else np.empty(needed, np.uint64)
+            self._rebuild(len(self._keys))
+        numbers = np.empty(keys.shape, np.int32)
+        self._count = _probe(self._slots, self._keys, self._count, keys.reshape(-1), numbers.reshape(-1))
+        return numbers
+
+    def _rebuild(self, room: int) -> None:
+        self._slots = np.zeros(1 << (room * 3 // 2).bit_length(), np.uint64)
+        _fill(self._slots, self.keys)
+
+
+@kernel
+def _fill(slots: Keys, keys: Keys) -> None:
+    mask = len(slots) - 1
+    for number in range(len(keys)):
+        prefetch(slots, np.int64(keys[min(number + _AHEAD, len(keys) - 1)]) & mask)
+        slot = np.int64(keys[number]) & mask
+        while slots[slot]:
+            slot = (slot + 1) & mask
+        slots[slot] = keys[number] & ~_LOW | np.uint64(number + 1)
+
+
+@kernel
+def _probe(slots: Keys, known: Keys, count: int, keys: Keys, numbers: Ints) -> int:
+    """New keys are numbered from `count` on, unless that is negative. Returns the new count."""
+    mask = len(slots) - 1
+    for i in range(len(keys)):
+        prefetch(slots, np.int64(keys[min(i + _AHEAD, len(keys) - 1)]) & mask)
+        slot = np.int64(keys[i]) & mask
+        while slots[slot] and (slots[slot] ^ keys[i]) >> _HALF:
+            slot = (slot + 1) & mask
+        if count >= 0 and not slots[slot]:
+            known[count] = keys[i]
+            count += 1
+            slots[slot] = keys[i] & ~_LOW | np.uint64(count)
+        numbers[i] = np.int64(slots[slot] & _LOW) - 1
+    return count
