@@ -5,7 +5,7 @@ import polars as pl
 from seqloom.corpus.lines import is_blank
 from seqloom.corpus.schemes import forms_spans
 from seqloom.settings.base import suggest
-from seqloom.settings.data import Reading
+from seqloom.settings.data import Layout
 from seqloom.settings.errors import InputError
 
 CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
@@ -53,19 +53,22 @@ def conllu_rows(lines: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(fields=_TEXT.str.strip_chars(" \t").str.split("\t"), comment=_TEXT.str.starts_with("#"))
 
 
+def rows_of(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    return conllu_rows(lines) if layout.format == "conllu" else mark_comments(split_fields(lines), layout.width)
+
+
 def is_word() -> pl.Expr:
     """Of CoNLL-U rows, those that are no comment, multiword range (3-4) or empty node (5.1)."""
     return ~pl.col("comment") & ~_TEXT.str.contains(r"^\s*\d+[-.]\d+\t")
 
 
-def read_sentences(lines: pl.DataFrame, reading: Reading, name: str, width: int) -> pl.DataFrame:
+def read_sentences(lines: pl.DataFrame, layout: Layout, name: str) -> pl.DataFrame:
     """A row per sentence: `line`, `tokens`, `labels`, a list per feature column, and `text` where a comment has it."""
-    is_conllu = reading.format == "conllu"
-    rows = conllu_rows(lines) if is_conllu else mark_comments(split_fields(lines), width)
-    _check_widths(rows, width, name, "tab-separated " if is_conllu else "")
-    wanted = {"tokens": reading.text_column} | ({"labels": reading.label_column} if reading.label_column else {})
-    wanted |= {feature_name(number): column for number, column in enumerate(reading.feature_columns)}
-    places = {key: column_index(str(column), reading, width, name) for key, column in wanted.items()}
+    is_conllu, rows = layout.format == "conllu", rows_of(lines, layout)
+    _check_widths(rows, layout.width, name, "tab-separated " if is_conllu else "")
+    wanted = {"tokens": layout.text_column} | ({"labels": layout.label_column} if layout.label_column else {})
+    wanted |= {feature_name(number): column for number, column in enumerate(layout.feature_columns)}
+    places = {key: column_index(str(column), layout, name) for key, column in wanted.items()}
     words = rows.filter(is_word() if is_conllu else ~pl.col("comment"))
     words = words.select("sentence", "line", **{key: _FIELDS.list.get(place) for key, place in places.items()})
     for key in wanted.keys() & {"tokens", "labels"}:
@@ -107,34 +110,34 @@ def _check_numbering(words: pl.DataFrame, name: str) -> None:
         )
 
 
-def column_index(column: str, reading: Reading, width: int, name: str) -> int:
-    names = CONLLU_COLUMNS if reading.format == "conllu" else []
+def column_index(column: str, layout: Layout, name: str) -> int:
+    names = CONLLU_COLUMNS if layout.format == "conllu" else []
     if column.upper() in names:
         return names.index(column.upper())
-    if column.isdecimal() and 1 <= int(column) <= width:
+    if column.isdecimal() and 1 <= int(column) <= layout.width:
         return int(column) - 1
-    remedy = suggest(column.upper(), names) if names else f"Give a number from 1 to {width}."
+    remedy = suggest(column.upper(), names) if names else f"Give a number from 1 to {layout.width}."
     raise InputError.at(name, None, f"there is no column '{column}'. {remedy}")
 
 
-def pick_columns(rows: pl.DataFrame, reading: Reading, name: str, labelled: bool) -> Reading:
+def pick_columns(rows: pl.DataFrame, layout: Layout, name: str, labelled: bool) -> Layout:
     """Skips an index column, and takes for labels the last column that forms a span scheme, else the last."""
-    width = usual_width(rows)
+    width = layout.width
     regular = rows.filter(~pl.col("comment") & (_FIELDS.list.len() == width))
     values = {str(place + 1): regular["fields"].list.get(place) for place in range(width)}
-    text_column = reading.text_column or ("2" if width > 1 and _counts_up(values["1"]) else "1")
-    text_place = column_index(text_column, reading, width, name)
+    text_column = layout.text_column or ("2" if width > 1 and _counts_up(values["1"]) else "1")
+    text_place = column_index(text_column, layout, name)
     if not labelled:
-        return reading.but(text_column=text_column)
-    candidates = [column for column in list(values)[text_place + 1 :] if column not in reading.feature_columns]
+        return layout.but(text_column=text_column)
+    candidates = [column for column in list(values)[text_place + 1 :] if column not in layout.feature_columns]
     spans = [column for column, own in values.items() if forms_spans(own.unique().to_list())]
-    label_column = reading.label_column or next((column for column in reversed(candidates) if column in spans), None)
+    label_column = layout.label_column or next((column for column in reversed(candidates) if column in spans), None)
     if not label_column and candidates and not _is_free_text(last := values[candidates[-1]]):
         says_something = last.n_unique() > 1 and not last.str.contains(r"^[\d._-]+$").all()
         label_column = candidates[-1] if says_something or len(candidates) == 1 else None
     if label_column:
-        unlabelled = reading.unlabelled or ("?" if label_column in spans else None)
-        return reading.but(text_column=text_column, label_column=label_column, unlabelled=unlabelled)
+        unlabelled = layout.unlabelled or ("?" if label_column in spans else None)
+        return layout.but(text_column=text_column, label_column=label_column, unlabelled=unlabelled)
     shown = "".join(f"\n  {column}: {' '.join(own.unique(maintain_order=True)[:8])}" for column, own in values.items())
     raise InputError.at(name, None, f"it is unclear which column holds the labels. Name it with --label-column.{shown}")
 

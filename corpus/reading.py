@@ -1,6 +1,6 @@
 """Picks a file's format and columns, and reads it as sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -8,52 +8,91 @@ import polars as pl
 from seqloom.corpus import columns, slash
 from seqloom.corpus.lines import BLOCK_BYTES, display_name, is_blank, plain_suffix, read_lines, whole_sentences
 from seqloom.corpus.schemes import UNLABELLED, forms_spans
-from seqloom.settings.data import Format, Reading
+from seqloom.corpus.sources import find_files
+from seqloom.settings.data import Format, Layout, Reading
 from seqloom.settings.errors import InputError
 
 SAMPLE_BYTES = 256 << 10
-_COLUMN_SUFFIXES = {".conll", ".iob", ".iob2", ".bio", ".bioes", ".bmes"}
+_SAMPLE_LINES, _SAMPLE_FILES = 2000, 20
+COLUMN_SUFFIXES = {".conll", ".iob", ".iob2", ".bio", ".bioes", ".bmes"}
 _TABLE_SUFFIXES = {".csv", ".json", ".jsonl", ".parquet"}
 
 
-def sample_lines(path: Path, encoding: str) -> pl.DataFrame:
-    """The first lines of a file that has any text."""
-    for block in read_lines(path, encoding, SAMPLE_BYTES):
-        if not block.select(is_blank().all()).item():
-            return block
-    raise InputError.at(path, None, "the file is empty. Add text to it, or leave it out.")
+def first_lines(path: Path, encoding: str) -> pl.DataFrame | None:
+    """None if the file has no text."""
+    blocks = read_lines(path, encoding, SAMPLE_BYTES)
+    return next((block for block in blocks if not block.select(is_blank().all()).item()), None)
 
 
-def settle(path: Path, reading: Reading, labelled: bool = True) -> Reading:
-    """Fills in whatever `reading` leaves to the data."""
-    if not reading.format and plain_suffix(path) in _TABLE_SUFFIXES:
-        raise InputError.at(path, None, "tables and JSON are not read. Export the text, or use --format text.")
-    return settle_on(sample_lines(path, reading.encoding), path, reading, labelled)
+def sample_lines(paths: Sequence[Path], encoding: str) -> pl.DataFrame:
+    """The first lines of the first file, and if those are few, of the next ones."""
+    found: list[pl.DataFrame] = []
+    for path in paths:
+        if (lines := first_lines(path, encoding)) is not None:
+            found += [lines.clear(1).with_columns(text=pl.lit(""))] * bool(found) + [lines]
+        if sum(map(len, found)) >= _SAMPLE_LINES or len(found) > 2 * _SAMPLE_FILES:
+            break
+    if not found:
+        raise InputError.at(paths[0], None, "the file is empty. Add text to it, or leave it out.")
+    return pl.concat(found)
 
 
-def settle_on(sample: pl.DataFrame, path: Path, reading: Reading, labelled: bool) -> Reading:
-    reading = reading.but(format=reading.format or _guess_format(sample, plain_suffix(path), reading))
-    if reading.format == "conllu":
-        label_column = (reading.label_column or "UPOS").upper() if labelled else None
-        unlabelled = reading.unlabelled or ("_" if label_column in ("UPOS", "XPOS", "4", "5") else None)
-        return reading.but(text_column=reading.text_column or "FORM", label_column=label_column, unlabelled=unlabelled)
-    if reading.format == "conll":
-        if not len(rows := columns.conll_rows(sample)):
+def settle(paths: Sequence[Path], reading: Reading, labelled: bool = True, like: Layout | None = None) -> Layout:
+    """Fills in whatever `reading` leaves to the data, for files of one kind."""
+    if not reading.format and plain_suffix(paths[0]) in _TABLE_SUFFIXES:
+        raise InputError.at(paths[0], None, "tables and JSON are not read. Export the text, or use --format text.")
+    return settle_on(sample_lines(paths, reading.encoding), paths[0], reading, labelled, like)
+
+
+def settle_on(sample: pl.DataFrame, path: Path, reading: Reading, labelled: bool, like: Layout | None = None) -> Layout:
+    """A file that is laid out `like` the training data is read as that was, however little it holds."""
+    layout = Layout.parse(reading.subset(Reading))
+    rows = columns.conll_rows(sample)
+    width, kind = columns.usual_width(rows), reading.format or _guess_format(sample, rows, plain_suffix(path), reading)
+    if like and not reading.format and like.format == "conll" and width == like.width:
+        kind = "conll" if (rows["fields"].list.len() == width).sum() > 0.9 * len(rows) else kind
+    if like and kind == like.format and (kind != "conll" or width == like.width or not labelled):
+        inherited = ("text_column", "label_column", "feature_columns", "unlabelled")
+        layout = layout.but(**{key: getattr(layout, key) or getattr(like, key) for key in inherited})
+    elif like and kind == like.format:
+        layout = layout.but(feature_columns=layout.feature_columns or like.feature_columns)
+    layout = layout.but(format=kind, label_column=layout.label_column if labelled else None)
+    if kind == "conllu":
+        label_column = (layout.label_column or "UPOS").upper() if labelled else None
+        unlabelled = layout.unlabelled or ("_" if label_column in ("UPOS", "XPOS", "4", "5") else None)
+        own = {"text_column": layout.text_column or "FORM", "label_column": label_column, "unlabelled": unlabelled}
+        return layout.but(width=len(columns.CONLLU_COLUMNS), **own)
+    if kind == "conll":
+        if not len(rows):
             raise InputError.at(path, None, "the file holds no sentences. Add some, or leave it out.")
-        reading = reading if labelled else reading.but(label_column=None)
-        return columns.pick_columns(rows, reading, display_name(path), labelled)
-    if reading.feature_columns:
-        raise InputError.at(path, None, f"{reading.format} files have no feature columns. Use a file with columns.")
-    return reading.but(text_column=None, label_column=None)
+        return columns.pick_columns(rows, layout.but(width=width), display_name(path), labelled)
+    if layout.feature_columns:
+        raise InputError.at(path, None, f"{kind} files have no feature columns. Use a file with columns.")
+    return layout.but(text_column=None, label_column=None)
 
 
-def _guess_format(sample: pl.DataFrame, suffix: str, reading: Reading) -> Format:
-    rows = columns.conll_rows(sample).filter(~pl.col("comment"))
+def settle_all(
+    paths: Sequence[Path], reading: Reading, labelled: bool, like: Layout | None = None
+) -> dict[Path, Layout]:
+    """Files that end alike are taken to be of one kind. Any that are blank are left out, unless all are."""
+    kinds: dict[str, list[Path]] = {}
+    for path in paths:
+        if path.stat().st_size > 64 or first_lines(path, reading.encoding) is not None:
+            kinds.setdefault(plain_suffix(path).rstrip("0123456789"), []).append(path)
+    layouts = {}
+    for own in kinds.values() or [list(paths)]:
+        layouts |= dict.fromkeys(own, layout := settle(own, reading, labelled, like))
+        like = like or layout
+    return {path: layouts[path] for path in paths if path in layouts}
+
+
+def _guess_format(sample: pl.DataFrame, rows: pl.DataFrame, suffix: str, reading: Reading) -> Format:
+    rows = rows.filter(~pl.col("comment"))
     width, fields = columns.usual_width(rows), pl.col("fields")
     numbered = rows.select(pl.col("text").str.contains(r"^\d+(?:[-.]\d+)?\t").mean()).item() or 0
     if suffix == ".conllu" or (width == len(columns.CONLLU_COLUMNS) and numbered > 0.8):
         return "conllu"
-    if suffix in _COLUMN_SUFFIXES or reading.label_column or reading.text_column:
+    if suffix in COLUMN_SUFFIXES or reading.label_column or reading.text_column:
         return "conll"
     if slash.share_tagged(sample) > 0.8:
         return "slash"
@@ -70,29 +109,34 @@ def _guess_format(sample: pl.DataFrame, suffix: str, reading: Reading) -> Format
     return "text"
 
 
-def read_sentences(path: Path, reading: Reading, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
+def read_sentences(path: Path, layout: Layout, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
     """Frames with a row per sentence: `line` and `text`, and for token formats `tokens` and `labels`.
 
-    `reading` is settled. In token formats `text` is null unless the file gives the untokenized sentence.
+    In token formats `text` is null unless the file gives the untokenized sentence.
     """
-    for sentences in _read_format(path, reading, block_bytes):
-        if reading.unlabelled and "labels" in sentences:
-            yield sentences.with_columns(
-                pl.col("labels").list.eval(pl.element().replace(reading.unlabelled, UNLABELLED))
+    blocks = read_lines(path, layout.encoding, block_bytes)
+    return (sentences for _, sentences in parse_blocks(blocks, layout, display_name(path)))
+
+
+def parse_blocks(
+    blocks: Iterator[pl.DataFrame], layout: Layout, name: str
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Lines, and the sentences in them."""
+    for lines in whole_sentences(blocks, name) if layout.width else blocks:
+        if layout.format == "text":
+            yield lines, lines if layout.keep_blank_lines else lines.filter(~is_blank())
+            continue
+        sentences = columns.read_sentences(lines, layout, name) if layout.width else slash.read_sentences(lines, name)
+        if layout.unlabelled and "labels" in sentences:
+            sentences = sentences.with_columns(
+                pl.col("labels").list.eval(pl.element().replace(layout.unlabelled, UNLABELLED))
             )
-        else:
-            yield sentences
+        yield lines, sentences
 
 
-def _read_format(path: Path, reading: Reading, block_bytes: int) -> Iterator[pl.DataFrame]:
-    name, blocks, width = display_name(path), read_lines(path, reading.encoding, block_bytes), 0
-    if reading.format == "text":
-        yield from (lines if reading.keep_blank_lines else lines.filter(~is_blank()) for lines in blocks)
-    elif reading.format == "slash":
-        yield from (slash.read_sentences(lines, name) for lines in blocks)
-    else:
-        for lines in whole_sentences(blocks, name):
-            if reading.format == "conllu":
-                width = len(columns.CONLLU_COLUMNS)
-            if width := width or columns.usual_width(columns.split_fields(lines[:20_000])):
-                yield columns.read_sentences(lines, reading, name, width)
+def read_texts(sources: Iterable[str], encoding: str) -> Iterator[str | list[str]]:
+    """Each line of text files, and the tokens of each sentence of others."""
+    if files := find_files(sources).found:
+        for path, layout in settle_all(files, Reading(encoding=encoding), labelled=False).items():
+            for sentences in read_sentences(path, layout):
+                yield from sentences["tokens" if "tokens" in sentences else "text"].to_list()

@@ -209,3 +209,11 @@ class TagSet:
 
     def decode(self, states: Ints) -> Column:
         return Column(self.labels.values, self.labels.ids[states])
+
+
+def ill_formed(labels: Column, offsets: Ints) -> Ints:
+    """The sentences whose labels are not how their scheme writes the spans that they are read as."""
+    tagset = TagSet.learn(labels, offsets)
+    rewritten = tagset.labels.ids[tagset.encode(labels, offsets)]
+    differs = rewritten != labels.lookup({label: number for number, label in enumerate(tagset.labels.values)})
+    return np.unique(np.searchsorted(offsets, np.flatnonzero(differs), side="right") - 1)

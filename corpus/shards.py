@@ -10,16 +10,17 @@ from seqloom.corpus.sentences import Column, Sentences, encode
 from seqloom.settings.data import Recipe
 
 
-def cut(sentences: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
+def cut(sentences: pl.DataFrame, recipe: Recipe, segment: tokenizers.Segment | None = None) -> pl.DataFrame:
     """Gives read sentences their `tokens`. Those of a tagger stay as they are written: it normalizes them itself."""
     if recipe.task == "lm":
+        sentences = tokenizers.segmented(sentences, segment)
         tokens = tokenizers.model_tokens(sentences, recipe)
     elif "tokens" in sentences:
         return sentences if recipe.task == "tag" else sentences.select("line", "tokens")
     else:
         tokens = tokenizers.tokenize(pl.col("text"), "whitespace")
     cut_up = sentences.lazy().select("line", tokens=tokens)
-    return (cut_up if recipe.reading.keep_blank_lines else cut_up.filter(pl.col("tokens").list.len() > 0)).collect()
+    return (cut_up if recipe.layout.keep_blank_lines else cut_up.filter(pl.col("tokens").list.len() > 0)).collect()
 
 
 def plain_text(sentences: pl.DataFrame) -> pl.Series:
@@ -39,12 +40,12 @@ def write_shard(
     is_train = np.repeat((sentences["split"] == "train").to_numpy(), lengths.to_numpy())
     counts = np.bincount(ids.to_numpy()[is_train], minlength=len(types))
     pl.DataFrame({"token": types, "count": counts}).write_parquet(folder / "types.parquet")
-    sentences.drop("tokens").with_columns(ids=_as_lists(ids, lengths)).write_parquet(folder / "sentences.parquet")
+    sentences.drop("tokens").with_columns(ids=as_lists(ids, lengths)).write_parquet(folder / "sentences.parquet")
     sizes = sentences.group_by("split").agg(sentences=pl.len(), tokens=pl.col("tokens").list.len().sum())
     return {size.pop("split"): size for size in sizes.to_dicts()}
 
 
-def _as_lists(flat: pl.Series, lengths: pl.Series) -> pl.Series:
+def as_lists(flat: pl.Series, lengths: pl.Series) -> pl.Series:
     import pyarrow
 
     offsets = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
@@ -53,11 +54,11 @@ def _as_lists(flat: pl.Series, lengths: pl.Series) -> pl.Series:
 
 def read_types(folder: Path) -> pl.DataFrame:
     """`token`, and its `count` in the training split."""
-    return pl.read_parquet(folder / "types.parquet")
+    return pl.read_parquet(folder / "types.parquet", glob=False)
 
 
 def scan(folder: Path, *wanted: str) -> pl.LazyFrame:
-    return pl.scan_parquet(folder / "sentences.parquet").filter(pl.col("split").is_in(wanted))
+    return pl.scan_parquet(folder / "sentences.parquet", glob=False).filter(pl.col("split").is_in(wanted))
 
 
 def read_split(folders: list[Path], *wanted: str) -> Sentences:

@@ -1,11 +1,15 @@
 """Normalization, and the tokenizers that follow a rule."""
 
 import unicodedata
+from collections.abc import Callable
 
 import polars as pl
 
 from seqloom.corpus.sentences import Column
 from seqloom.settings.data import Normalization, Recipe
+
+Segment = Callable[[list[str]], list[list[str]]]
+"""A model that cuts each text into tokens."""
 
 UNKNOWN, END, START = "<unk>", "</s>", "<s>"
 
@@ -46,6 +50,13 @@ def tokenize(text: pl.Expr, tokenizer: str) -> pl.Expr:
     if tokenizer == "char":
         text = text.str.strip_chars().str.replace_all(r"\s+", " ")
     return text.str.extract_all(PATTERNS[tokenizer])
+
+
+def segmented(sentences: pl.DataFrame, segment: Segment | None) -> pl.DataFrame:
+    """Gives raw text the `tokens` that a model cuts from it."""
+    if segment is None or "tokens" in sentences:
+        return sentences
+    return sentences.with_columns(tokens=pl.Series(segment(sentences["text"].to_list()), dtype=pl.List(pl.String)))
 
 
 def model_tokens(sentences: pl.DataFrame, recipe: Recipe) -> pl.Expr:

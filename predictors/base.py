@@ -16,7 +16,7 @@ from seqloom.predictors import registry, saved
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
 from seqloom.settings.base import Settings
-from seqloom.settings.data import Recipe
+from seqloom.settings.data import RULES, Recipe
 from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,15 +45,13 @@ class Job:
 
 class Predictor(ABC, Generic[OwnSettings]):
     name: ClassVar[str]
-    version: ClassVar[int] = 1  # raise it when the same data and settings would give another model
-    is_neural: ClassVar[bool] = False
     settings_class: type[OwnSettings]
 
     def __init__(self, recipe: Recipe, settings: OwnSettings) -> None:
         self.recipe, self.settings = recipe, settings
         self.tuned: dict[str, Any] = {}  # the settings that training chose, by name
         self.cutter: Cutting | None = None
-        self.insights: dict[str, pl.DataFrame] = {}  # tables that show what training found; they are not saved
+        self.insights: dict[str, pl.DataFrame] = {}
 
     @classmethod
     @abstractmethod
@@ -76,12 +74,23 @@ class Predictor(ABC, Generic[OwnSettings]):
     def to_bundle(self) -> Bundle:
         settings = {"recipe": self.recipe.model_dump(mode="json"), "settings": self.settings.model_dump(mode="json")}
         parts = {"cutter": self.cutter.to_bundle()} if self.cutter else {}
-        return Bundle({"model": self.name, **settings, "tuned": self.tuned}, parts=parts) | self._pack()
+        return (
+            Bundle(
+                {"model": self.name, **settings, "tuned": self.tuned},
+                {},
+                {f"insight_{name}": table for name, table in self.insights.items()},
+                parts,
+            )
+            | self._pack()
+        )
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> Self:
         model = cls(Recipe.parse(bundle.facts["recipe"]), cls.settings_class.parse(bundle.facts["settings"]))
         model.tuned = bundle.facts["tuned"]
+        model.insights = {
+            name.removeprefix("insight_"): own for name, own in bundle.tables.items() if name.startswith("insight_")
+        }
         if part := bundle.parts.get("cutter"):
             model.cutter = cast("Cutting", registry.model_class(part.facts["model"]).from_bundle(part))
         model._unpack_shared(bundle)
@@ -92,6 +101,17 @@ class Predictor(ABC, Generic[OwnSettings]):
         """Gives a loaded model back its feature functions."""
         if functions:
             raise InputError(f"This {self.name} model has no feature functions. Load it without them.")
+
+    def explain(self) -> dict[str, pl.DataFrame]:
+        """Tables that show what the model has learnt."""
+        return self.insights
+
+    def use_tokenizer(self, tokenizer: str) -> None:
+        """From now on, cuts raw text by this rule or with the segmenter in this folder."""
+        if tokenizer in RULES:
+            self.recipe, self.cutter = self.recipe.but(tokenizer=tokenizer), None
+        elif tokenizer != self.recipe.tokenizer:
+            self.recipe, self.cutter = self.recipe.but(tokenizer="segmenter"), registry.load_segmenter(tokenizer)
 
     def save(self, path: str | PathLike[str]) -> None:
         saved.write(self.to_bundle(), Path(path).expanduser())

@@ -1,0 +1,59 @@
+"""Turn a corpus into small, fast sequence models, and keep them current.
+
+Every name is imported on first use, so `import seqloom` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqloom.api import evaluate, inspect, train
+    from seqloom.models.chain.layer import CrfLayer
+    from seqloom.predictors.language.gru import Gru
+    from seqloom.predictors.language.laplace import Laplace
+    from seqloom.predictors.registry import load
+    from seqloom.predictors.tagging.bigru_crf import BigruCrf
+    from seqloom.predictors.tagging.crf import Crf, MaxEnt
+    from seqloom.predictors.tagging.hmm import Hmm
+    from seqloom.settings.errors import InputError, SeqloomError
+
+__all__ = [
+    "BigruCrf",
+    "Crf",
+    "CrfLayer",
+    "Gru",
+    "Hmm",
+    "InputError",
+    "Laplace",
+    "MaxEnt",
+    "SeqloomError",
+    "evaluate",
+    "inspect",
+    "load",
+    "train",
+]
+
+_MODULES = {
+    "api": ("evaluate", "inspect", "train"),
+    "models.chain.layer": ("CrfLayer",),
+    "predictors.registry": ("load",),
+    "settings.errors": ("InputError", "SeqloomError"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("seqloom")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"seqloom.{module}"), name)
+    if name[:1].isupper():
+        registry = import_module("seqloom.predictors.registry")
+        for model, entry in registry.MODELS.items():
+            if entry.location.endswith(f":{name}"):
+                return registry.model_class(model)
+    raise AttributeError(f"module 'seqloom' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -37,6 +37,12 @@ class Reading(Settings):
         return name
 
 
+class Layout(Reading):
+    """A reading with nothing left to pick."""
+
+    width: int = 0  # columns in each row
+
+
 class Normalization(Settings):
     """Rewrites applied to text before a model sees it, in training and in use."""
 
@@ -56,7 +62,7 @@ class Recipe(Settings):
     tokenizer: str = "word"
     normalize: Normalization = Normalization()
     context: Context = "sentence"
-    reading: Reading = Reading()
+    layout: Layout = Layout()
 
     @field_validator("tokenizer")
     @classmethod

@@ -16,9 +16,16 @@ _UNSET = {"", "null", "~"}
 
 
 def load_config(
-    file: str | PathLike[str] | None = None, options: Mapping[str, Any] = {}, assignments: Iterable[str] = ()
+    base: Config | str | PathLike[str] | None = None, options: Mapping[str, Any] = {}, assignments: Iterable[str] = ()
 ) -> Config:
-    layers = [_read_file(Path(file)) if file else {}, _flatten(options), dict(map(_split, assignments))]
+    first = (
+        _flatten(base.model_dump(exclude_unset=True))
+        if isinstance(base, Config)
+        else _read_file(Path(base))
+        if base
+        else {}
+    )
+    layers = [first, _flatten(options), dict(map(_split, assignments))]
     nested: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():

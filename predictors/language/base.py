@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from seqloom.corpus import tokenizers
+from seqloom.corpus import spacing, tokenizers
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models import ragged
@@ -17,11 +17,11 @@ from seqloom.predictors.base import Job, OwnSettings, Predictor
 from seqloom.predictors.evaluation import Evaluation, ratio_interval
 from seqloom.predictors.language.sampling import Sampling
 from seqloom.predictors.saved import Bundle
-from seqloom.settings.data import Context, Normalization, Recipe, VocabularySettings
+from seqloom.settings.data import RULES, Context, Normalization, Recipe, VocabularySettings
 from seqloom.settings.errors import InputError
 
-Texts = Sequence[str] | Sequence[Sequence[str]] | Sentences
-"""Lines of text, or lists of tokens."""
+Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Sentences
+"""Lines of text, lists of tokens, or a frame with either as its column `text` or `tokens`."""
 
 State = Any
 """What a model remembers of the text so far. None is the start of a text."""
@@ -34,23 +34,27 @@ class LineScore:
     oov: int
     perplexity: float
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"log_prob": self.log_prob, "tokens": self.tokens, "oov": self.oov, "perplexity": self.perplexity}
 
-def prepare(texts: Texts, recipe: Recipe) -> Sentences:
+
+def prepare(texts: Texts, recipe: Recipe, segment: tokenizers.Segment | None = None) -> Sentences:
     """Normalizes and cuts text as the recipe says. Lists of tokens are only normalized."""
     if isinstance(texts, Sentences):
         return texts
+    frame = tokenizers.segmented(texts if isinstance(texts, pl.DataFrame) else _as_frame(texts), segment)
+    return Sentences.from_frame(frame.select(tokens=tokenizers.model_tokens(frame, recipe)))
+
+
+def _as_frame(texts: Sequence[str] | Sequence[Sequence[str]]) -> pl.DataFrame:
     if isinstance(texts, str):
         raise InputError("Give a list of lines, not one string: [text].")
     lines = list(texts)
     if all(isinstance(line, str) for line in lines):
-        return prepare_frame(pl.DataFrame({"text": lines}, {"text": pl.String}), recipe)
+        return pl.DataFrame({"text": lines}, {"text": pl.String})
     if any(isinstance(line, str) for line in lines):
         raise InputError("Give lines of text or lists of tokens, not both at once.")
-    return prepare_frame(pl.DataFrame({"tokens": [*map(list, lines)]}, {"tokens": pl.List(pl.String)}), recipe)
-
-
-def prepare_frame(sentences: pl.DataFrame, recipe: Recipe) -> Sentences:
-    return Sentences.from_frame(sentences.select(tokens=tokenizers.model_tokens(sentences, recipe)))
+    return pl.DataFrame({"tokens": [*map(list, lines)]}, {"tokens": pl.List(pl.String)})
 
 
 class LanguageModel(Predictor[OwnSettings]):
@@ -85,7 +89,13 @@ class LanguageModel(Predictor[OwnSettings]):
     ) -> Self:
         """Trains in memory, with no Prefect or MLflow."""
         recipe = Recipe.parse({"tokenizer": tokenizer, "context": context, "normalize": normalize or {}})
-        job = Job(recipe, prepare(train, recipe), prepare(dev, recipe) if dev else None, device=device, seed=seed)
+        if tokenizer not in RULES:
+            raise InputError(
+                f"In memory the tokenizer is one of {', '.join(RULES)}. To cut otherwise, give lists of tokens."
+            )
+        job = Job(
+            recipe, prepare(train, recipe), None if dev is None else prepare(dev, recipe), device=device, seed=seed
+        )
         return cls.learn(job, cls.settings_class.parse(settings))
 
     @classmethod
@@ -93,10 +103,14 @@ class LanguageModel(Predictor[OwnSettings]):
         if not job.train.tokens:
             raise InputError("There is no text to train on.")
         model, words = cls(job.recipe, settings), job.train.words
+        model.cutter = job.cutter
         counts = pl.DataFrame({"token": words.values, "count": words.counts()})
         model.vocabulary = job.vocabulary or Vocabulary.build(counts, len(job.train), VocabularySettings())
         model._learn(model.stream_of(job.train), model.stream_of(job.dev) if job.dev else None, job)
         return model
+
+    def _prepare(self, texts: Texts) -> Sentences:
+        return prepare(texts, self.recipe, self.cutter and self.cutter.segment)
 
     def stream_of(self, sentences: Sentences) -> Ints:
         return np.insert(self.vocabulary.encode(sentences.words), sentences.offsets[1:], END_ID)
@@ -109,7 +123,7 @@ class LanguageModel(Predictor[OwnSettings]):
         """`score` for a text too long to hold: the blocks give the scores that the whole would."""
         state = None
         for block in blocks:
-            log_probs, tokens, unknown, state = self._read_lines(prepare(block, self.recipe), state)
+            log_probs, tokens, unknown, state = self._read_lines(self._prepare(block), state)
             columns = log_probs, tokens, unknown, np.exp(-log_probs / tokens)
             yield list(map(LineScore, *(column.tolist() for column in columns)))
 
@@ -120,7 +134,7 @@ class LanguageModel(Predictor[OwnSettings]):
         return ragged.row_sums(log_probs, offsets), np.diff(offsets), unknown, state
 
     def evaluate(self, gold: Texts) -> Evaluation:
-        log_probs, lengths, unknown, _ = self._read_lines(prepare(gold, self.recipe), None)
+        log_probs, lengths, unknown, _ = self._read_lines(self._prepare(gold), None)
         if not (tokens := int(lengths.sum())):
             raise InputError("There is no text to evaluate on.")
         low, high = np.exp(ratio_interval(-log_probs, lengths.astype(np.float64))).tolist()
@@ -133,7 +147,7 @@ class LanguageModel(Predictor[OwnSettings]):
         return Evaluation(scores, "perplexity")
 
     def _after(self, prompt: str) -> State:
-        stream = self.stream_of(prepare([prompt], self.recipe))[:-1]
+        stream = self.stream_of(self._prepare([prompt]))[:-1]
         return self.read(stream, None)[1] if len(stream) else None
 
     def next_tokens(self, prompt: str = "", count: int = 10) -> list[tuple[str, float]]:
@@ -155,7 +169,10 @@ class LanguageModel(Predictor[OwnSettings]):
             state = self.read(np.array([token], np.int32), state)[1]
         if self.recipe.tokenizer == "char":
             return prompt + "".join(drawn)
-        return " ".join([prompt.rstrip(), *drawn]).lstrip()
+        pieces = [prompt.rstrip(), *drawn] if prompt.strip() else drawn
+        if self.recipe.tokenizer == "whitespace":
+            return " ".join(pieces)
+        return spacing.join_tokens(line := Sentences.of([pieces]), spacing.gaps_before(line, natural=True))[0]
 
     def to_bundle(self) -> Bundle:
         return super().to_bundle() | Bundle(tables={"vocabulary": self.vocabulary.table})

@@ -26,7 +26,7 @@ State = tuple[int, Tensor | None]
 class Gru(LanguageModel[GruSettings]):
     """A gated recurrent network with a two-level softmax."""
 
-    name, settings_class, is_neural = "gru", GruSettings, True
+    name, settings_class = "gru", GruSettings
 
     def _learn(self, train: Ints, dev: Ints | None, job: Job) -> None:
         counts = np.bincount(train, minlength=len(self.vocabulary))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from seqloom.predictors.base import Job, OwnSettings, Predictor
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging import metrics
-from seqloom.predictors.tagging.characters import Bonds, Characters, Cuts, allowed_roles, spelt_out
+from seqloom.predictors.tagging.characters import Bonds, Characters, Cuts, Cutting, allowed_roles, spelt_out
 from seqloom.predictors.tagging.cutter import Cutter, running_text
 from seqloom.predictors.tagging.functions import FeatureFunction
 from seqloom.predictors.tagging.inputs import Batch, Inputs, Pins, Tokens, sentences_of
@@ -34,10 +34,11 @@ Dictionary = Mapping[str, str] | Iterable[str] | str | PathLike[str] | Phrases
 MOST_STATES = 2000  # the chain's work grows with the square of this
 
 
-class Tagger(Predictor[OwnSettings]):
+class Tagger(Predictor[OwnSettings], Cutting):
     tagset: TagSet
     known_words: list[str]
     feature_count: int
+    reads_features: ClassVar[bool] = True
 
     @abstractmethod
     def scores(self, units: Sentences) -> chain.Scores:
@@ -82,7 +83,7 @@ class Tagger(Predictor[OwnSettings]):
     @classmethod
     def learn(cls, job: Job, settings: OwnSettings) -> Self:
         model, rows = cls(job.recipe, settings), np.random.default_rng(job.seed).permutation(len(job.train))
-        model.feature_count = len(job.train.features)
+        model.feature_count = len(job.train.features) if cls.reads_features else 0
         model.known_words = normalize_words(job.train.words, job.recipe.normalize).values
         train = model._units(job.train)
         labelled = (
@@ -113,7 +114,10 @@ class Tagger(Predictor[OwnSettings]):
     def labels(self) -> list[str]:
         return self.tagset.labels.values
 
-    def transitions(self) -> pl.DataFrame:
+    def explain(self) -> dict[str, pl.DataFrame]:
+        return self.insights | {"transitions": self._transitions()}
+
+    def _transitions(self) -> pl.DataFrame:
         """The `score` of each step `from` a state `to` the next; null where the scheme forbids it."""
         nothing = Column.of([])
         matrix = self.scores(
@@ -131,10 +135,10 @@ class Tagger(Predictor[OwnSettings]):
         return self._normalized(spelt_out(gold) if self.segments else gold)
 
     def _normalized(self, written: Sentences) -> Sentences:
-        if len(written.features) != self.feature_count and written.tokens:
+        if len(written.features) < self.feature_count and written.tokens:
             cause = f"This model reads {self.feature_count} feature columns beside each word, and got {len(written.features)}."
             raise InputError(f"{cause} Give a file with those columns, or from Python a tuple per token.")
-        features = written.features if written.tokens else (written.words,) * self.feature_count
+        features = written.features[: self.feature_count] if written.tokens else (written.words,) * self.feature_count
         return Sentences(
             normalize_words(written.words, self.recipe.normalize), written.offsets, written.labels, features
         )
@@ -195,12 +199,7 @@ class Tagger(Predictor[OwnSettings]):
         bonds = characters.bonds(phrases and characters.find(phrases), whole)
         if self.segments:
             return self._of_characters(characters, bonds)
-        return self._of_cuts(characters, self._cut_for_tagging(characters, bonds))
-
-    def _cut_for_tagging(self, characters: Characters, bonds: Bonds) -> Cuts:
-        return (
-            self.cutter.cut(characters, bonds) if self.cutter else characters.cut_by_rule(self.recipe.tokenizer, bonds)
-        )
+        return self._of_cuts(characters, self.cut(characters, bonds))
 
     def _of_cuts(self, characters: Characters, cuts: Cuts) -> Batch:
         return Batch(
@@ -226,7 +225,12 @@ class Tagger(Predictor[OwnSettings]):
         return Decoding(batch, self.scores(batch.units), self.tagset, self.segments)
 
     def cut(self, characters: Characters, bonds: Bonds) -> Cuts:
-        """Lets a segmenter serve as another model's tokenizer."""
+        if not self.segments:
+            return (
+                self.cutter.cut(characters, bonds)
+                if self.cutter
+                else characters.cut_by_rule(self.recipe.tokenizer, bonds)
+            )
         opens = np.zeros(len(characters.positions), np.bool_)
         opens[self._decode(self._of_characters(characters, bonds)).unit_spans.starts] = True
         return characters.cut(opens, characters.sentence_starts(opens, bonds))
@@ -258,7 +262,7 @@ class Tagger(Predictor[OwnSettings]):
 
     def _from_raw_text(self, gold: Sentences) -> dict[str, float]:
         characters, alignment = running_text(gold)
-        cuts = self._cut_for_tagging(characters, characters.bonds())
+        cuts = self.cut(characters, characters.bonds())
         labels = self.tagset.decode(self._decode(self._of_cuts(characters, cuts)).states)
         return metrics.raw_text_scores(gold, alignment.sizes, characters, cuts, labels, bool(self.tagset.scheme))
 

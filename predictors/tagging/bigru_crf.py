@@ -23,14 +23,14 @@ from seqloom.predictors.tagging.lesson import Lesson
 from seqloom.predictors.tagging.templates import Templates
 from seqloom.settings.taggers import BigruCrfSettings, FeatureSettings, LinearSettings
 
-_TOKENS_TO_READ = 5_000_000  # by default, training reads about this many, in 3 to 30 epochs
+_TOKENS_TO_READ = 4_000_000  # by default, training reads about this many, in 3 to 25 epochs
 _SPARSE_SHARES = (0.5, 0.4, 0.6, 0.3, 0.7, 0.0)  # of equals on dev the earlier wins; the first serves without dev
 
 
 class BigruCrf(Tagger[BigruCrfSettings]):
     """A bidirectional GRU over word and character encoders, mixed with a sparse CRF where dev says that wins."""
 
-    name, settings_class, is_neural = "bigru-crf", BigruCrfSettings, True
+    name, settings_class = "bigru-crf", BigruCrfSettings
     sparse: Crf | None = None
     shares: tuple[float, ...] = (1.0, 0.0)  # of the network's scores and of the sparse ones
 
@@ -66,10 +66,9 @@ class BigruCrf(Tagger[BigruCrfSettings]):
             max(512, 16 * train.tokens // len(train)), max(train.tokens // 16, 16)
         )
         course = Labelling(self.encoder.encode(train), lesson.gold, hiding, batch_tokens, dev)
-        epochs = settings.epochs or int(np.clip(_TOKENS_TO_READ // train.tokens, 3, 30))
+        epochs = settings.epochs or int(np.clip(_TOKENS_TO_READ // train.tokens, 3, 25))
         self.network, self.tuned["epochs"] = neural.train_network(build, course, settings, epochs, job)
-        if settings.sparse != 0:
-            self._add_sparse(lesson, job)
+        self._mix(lesson, job)
 
     def _pretrained(self) -> tuple[list[str], Floats]:
         """Row 0 is for words without a vector. One scale for all brings any vectors to the size of the other inputs."""
@@ -80,32 +79,36 @@ class BigruCrf(Tagger[BigruCrfSettings]):
         return words, np.concatenate([np.zeros_like(vectors[:1]), vectors / (2 * vectors.std() or 1)])
 
     def _blank_sparse(self) -> Crf:
-        sparse = Crf(self.recipe, LinearSettings.parse(self.settings.subset(FeatureSettings)))
+        sparse = Crf(self.recipe, LinearSettings.parse(self.settings.subset(FeatureSettings)).but(sharpness=1.0))
         sparse.tagset, sparse.feature_count = self.tagset, self.feature_count
         return sparse
 
-    def _add_sparse(self, lesson: Lesson, job: Job) -> None:
+    def _mix(self, lesson: Lesson, job: Job) -> None:
         """The two are trained apart: trained together, the sparse features would leave the network little to learn."""
-        sparse, share = self._blank_sparse(), self.settings.sparse or _SPARSE_SHARES[0]
-        sparse._learn(lesson, replace(job, report=silent))
-        factor = 1.0
-        if lesson.dev:
-            both = self.scores(lesson.dev), sparse.scores(lesson.dev)
-            if self.settings.sparse is None:
-                share = max(_SPARSE_SHARES, key=lambda own: lesson.examine(self._mixed(*both, (1 - own, own)))[0])
-            factor = lesson.calibration(self._mixed(*both, (1 - share, share)))
-        self.tuned["sparse"] = share
+        settings, sparse = self.settings, self._blank_sparse()
+        share = _SPARSE_SHARES[0] if settings.sparse is None else settings.sparse
         if share:
-            self.sparse, self.shares, self.insights = sparse, (factor * (1 - share), factor * share), sparse.insights
+            sparse._learn(lesson, replace(job, report=silent))
+        if lesson.dev:
+            sides = [self.scores(lesson.dev), *([sparse.scores(lesson.dev)] if share else [])]
+            if settings.sparse is None:
+                share = max(_SPARSE_SHARES, key=lambda own: lesson.examine(self._mixed(sides, (1 - own, own)))[0])
+            self.tuned["sharpness"] = settings.sharpness or lesson.calibration(self._mixed(sides, (1 - share, share)))
+        factor, self.tuned["sparse"] = self.tuned.get("sharpness", settings.sharpness or 1.0), share
+        self.shares = factor * (1 - share), factor * share
+        if share:
+            self.sparse, self.insights = sparse, sparse.insights
 
-    def _mixed(self, dense: chain.Scores, sparse: chain.Scores, shares: tuple[float, ...]) -> chain.Scores:
-        steps = [np.where(self.tagset.allowed, own.transitions, 0) for own in (dense, sparse)]
-        transitions = shares[0] * steps[0] + shares[1] * steps[1] + self.tagset.barrier
-        return chain.Scores(shares[0] * dense.emissions + shares[1] * sparse.emissions, dense.offsets, transitions)
+    def _mixed(self, sides: list[chain.Scores], shares: tuple[float, ...]) -> chain.Scores:
+        emissions, transitions = np.zeros_like(sides[0].emissions), self.tagset.barrier.copy()
+        for side, share in zip(sides, shares, strict=False):
+            emissions += share * side.emissions
+            transitions += share * np.where(self.tagset.allowed, side.transitions, 0)
+        return chain.Scores(emissions, sides[0].offsets, transitions)
 
     def scores(self, units: Sentences) -> chain.Scores:
-        dense = self.network.scores(self.encoder.encode(units))
-        return self._mixed(dense, self.sparse.scores(units), self.shares) if self.sparse else dense
+        sparse = [self.sparse.scores(units)] if self.sparse else []
+        return self._mixed([self.network.scores(self.encoder.encode(units)), *sparse], self.shares)
 
     def _pack(self) -> Bundle:
         facts = {"architecture": asdict(self.network.architecture), "shares": self.shares}

@@ -1,11 +1,12 @@
 """Raw text as the characters that a segmenter or a cutter labels, and the tokens that their labels make."""
 
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -44,10 +45,19 @@ class Bonds(NamedTuple):
     same_sentence: Flags
 
 
-class Cutting(Protocol):
+class Cutting(ABC):
+    """A model that can be another's tokenizer."""
+
+    @abstractmethod
     def cut(self, characters: "Characters", bonds: Bonds) -> Cuts: ...
 
+    @abstractmethod
     def to_bundle(self) -> Bundle: ...
+
+    def segment(self, texts: list[str]) -> list[list[str]]:
+        """The tokens of each text."""
+        characters = Characters.of(texts)
+        return self.cut(characters, characters.bonds()).by_input()
 
 
 def is_space(character: str) -> bool:

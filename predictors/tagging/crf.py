@@ -15,10 +15,10 @@ from seqloom.predictors import registry
 from seqloom.predictors.base import Job
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.base import Tagger
-from seqloom.predictors.tagging.lesson import Lesson
 from seqloom.predictors.tagging.features import Features
 from seqloom.predictors.tagging.functions import FeatureFunction, fire, names_of
 from seqloom.predictors.tagging.hmm import Hmm
+from seqloom.predictors.tagging.lesson import Lesson
 from seqloom.predictors.tagging.sparse import Fit, Inheritance, Observed, SparseModel, attributes_of
 from seqloom.predictors.tagging.templates import WORDS, Templates
 from seqloom.settings.errors import InputError
@@ -70,8 +70,9 @@ class Crf(Tagger[LinearSettings]):
             self.features.templates, train, lesson.gold, (dev, lesson.examine) if dev else None, inherited
         )
         self.tuned["epochs"] = max(fit.epochs, 1)
-        if dev and not self.settings.uses_lbfgs:
-            self.sparse.linear.parameters[:] *= lesson.calibration(self.sparse.scores(dev))
+        if dev and not (self.settings.uses_lbfgs or self.settings.sharpness):
+            self.tuned["sharpness"] = lesson.calibration(self.sparse.scores(dev))
+        self.sparse.linear.parameters[:] *= self.settings.sharpness or self.tuned.get("sharpness", 1.0)
         self.insights["features"] = self._strongest(train)
 
     def _strongest(self, train: Observed) -> pl.DataFrame:

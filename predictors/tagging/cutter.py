@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +10,12 @@ import polars as pl
 from seqloom.corpus import tokenizers
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import chain, ragged
-from seqloom.models.kernels import Floats, Ints
 from seqloom.predictors.base import Job, Predictor
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging import metrics
 from seqloom.predictors.tagging.alignment import Alignment, align
-from seqloom.predictors.tagging.characters import Bonds, Characters, Cuts, allowed_roles, roles_between
+from seqloom.predictors.tagging.characters import Bonds, Characters, Cuts, Cutting, allowed_roles, roles_between
 from seqloom.predictors.tagging.features import CHARACTER_TEMPLATES, grams
 from seqloom.predictors.tagging.sparse import Fit, Observed, SparseModel
 from seqloom.predictors.tagging.templates import WORDS, Templates
@@ -53,7 +50,7 @@ _SPACED_TEMPLATES = [
 _UNSPACED_TEMPLATES = [*CHARACTER_TEMPLATES, *grams("kind", 2, -1, 0), "gap[0]"]
 
 
-class Cutter(Predictor[LinearSettings]):
+class Cutter(Predictor[LinearSettings], Cutting):
     """A CRF over characters. It is saved inside the models that use it."""
 
     name, settings_class = "cutter", LinearSettings

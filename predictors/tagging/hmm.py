@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqloom.corpus.reading import read_texts
 from seqloom.corpus.sentences import Sentences
 from seqloom.models import chain
 from seqloom.models.hmm import Counts, HiddenMarkov, baum_welch
@@ -12,9 +13,9 @@ from seqloom.models.progress import Progress
 from seqloom.predictors.base import Job
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.base import Tagger
-from seqloom.predictors.tagging.lesson import Lesson
 from seqloom.predictors.tagging.emissions import smoothed_counts
 from seqloom.predictors.tagging.inputs import Inputs
+from seqloom.predictors.tagging.lesson import Lesson
 from seqloom.predictors.tagging.symbols import Symbols, observed
 from seqloom.settings.errors import InputError
 from seqloom.settings.taggers import HmmSettings
@@ -27,6 +28,7 @@ class Hmm(Tagger[HmmSettings]):
     """A first-order hidden Markov model, with a suffix and shape model for unknown words."""
 
     name, settings_class = "hmm", HmmSettings
+    reads_features = False
 
     def _learn(self, lesson: Lesson, job: Job) -> None:
         train, states = lesson.fully_labelled()
@@ -46,12 +48,11 @@ class Hmm(Tagger[HmmSettings]):
             self._reestimate(unlabelled, counts, lesson, job)
 
     def _unlabelled_text(self, job: Job) -> Sentences | None:
-        from seqloom.predictors.tagging.files import read_inputs
-
-        inputs = [
-            *job.unlabelled,
-            *(own for path in self.settings.unlabelled for own in read_inputs(path, self.recipe)),
-        ]
+        """Raw text is cut by the model, so that all of it can be read as one list of sentences."""
+        inputs = [*job.unlabelled, *read_texts(self.settings.unlabelled, self.recipe.layout.encoding)]
+        if not self.segments:
+            raw = iter(self.segment([own for own in inputs if isinstance(own, str)]))
+            inputs = [next(raw) if isinstance(own, str) else own for own in inputs]
         return self._prepare(inputs).units if inputs else None
 
     def _reestimate(self, unlabelled: Sentences, prior: Counts, lesson: Lesson, job: Job) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from seqloom.corpus.schemes import UNLABELLED, Spans, TagSet
 from seqloom.corpus.sentences import Column, Sentences
+from seqloom.corpus.spacing import gaps_before, join_tokens
 from seqloom.models import ragged
 from seqloom.models.kernels import Flags, Ints
-from seqloom.predictors.tagging.alignment import gaps_before, join_tokens
 from seqloom.settings.base import suggest
 from seqloom.settings.errors import InputError
 

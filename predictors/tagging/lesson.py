@@ -78,4 +78,4 @@ class Lesson:
         factor, least = 1.0, loss(1.0)
         for step in (0.4, 0.2, 0.1, 0.05, 0.025):  # the loss is convex in the factor
             least, factor = min((least, factor), *((loss(own), own) for own in (factor - step, factor + step)))
-        return factor if usable.sum() >= 10 else 1.0
+        return round(factor, 3) if usable.sum() >= 10 else 1.0

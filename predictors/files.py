@@ -1,0 +1,153 @@
+"""Applies a model to files, a block at a time."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from seqloom.corpus import reading, shards, writers
+from seqloom.corpus.lines import STDIN, display_name, is_blank, plain_suffix, read_lines
+from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.sources import find_files
+from seqloom.predictors.base import Predictor
+from seqloom.predictors.evaluation import Evaluation
+from seqloom.settings.data import Layout, Reading
+from seqloom.settings.errors import InputError
+
+if TYPE_CHECKING:
+    from seqloom.predictors.language.base import LanguageModel, LineScore
+    from seqloom.predictors.tagging.base import Tagger
+    from seqloom.predictors.tagging.results import Tagged
+
+_BLOCK_BYTES = 1 << 20
+_ENOUGH_LINES = 20  # to tell columns or word/TAG from lines of text that happen to look like them
+
+
+def require_labels(layouts: dict[Path, Layout]) -> None:
+    for path, layout in layouts.items():
+        if layout.format == "text":
+            remedy = "Name its --format if it has any, or use --task segment for words separated by spaces."
+            raise InputError.at(path, None, f"a tagger needs labels, and this reads as plain text. {remedy}")
+
+
+def evaluate_files(model: Predictor[Any], sources: Iterable[str], asked: Reading) -> Evaluation:
+    recipe = model.recipe
+    asked = asked.but(keep_blank_lines=asked.keep_blank_lines or recipe.layout.keep_blank_lines)
+    layouts = reading.settle_all(find_files(sources).found, asked, recipe.task == "tag", recipe.layout)
+    if recipe.task == "tag":
+        require_labels(layouts)
+    blocks = (block for path, layout in layouts.items() for block in reading.read_sentences(path, layout))
+    frames = [shards.cut(block, recipe, model.cutter and model.cutter.segment) for block in blocks]
+    return model.evaluate(Sentences.from_frame(pl.concat(frames, how="diagonal")))
+
+
+def _open(
+    path: Path, asked: Reading, like: Layout, in_columns: bool = False
+) -> tuple[Layout, Iterator[tuple[pl.DataFrame, pl.DataFrame]]]:
+    """Input is raw text unless it is clearly something else. Blank lines count, so that outputs match inputs."""
+    blocks, head = read_lines(path, asked.encoding, _BLOCK_BYTES), []
+    for block in blocks:
+        head.append(block)
+        if not block.select(is_blank().all()).item():
+            break
+    layout = Layout(format="text")
+    if head and len(filled := head[-1].filter(~is_blank())):
+        named = (
+            asked.format
+            or asked.text_column
+            or asked.feature_columns
+            or plain_suffix(path) in {".conllu", *reading.COLUMN_SUFFIXES}
+        )
+        if (
+            named
+            or in_columns
+            or len(filled) >= _ENOUGH_LINES
+            or filled["text"].str.contains(r"^\d+\t(?:.*\t){8}").any()
+        ):
+            layout = reading.settle_on(head[-1], path, asked, bool(asked.label_column), like)
+    elif asked.format not in (None, "text") or plain_suffix(path) == ".conllu":
+        head = []
+    layout = layout.but(keep_blank_lines=True, unlabelled=asked.unlabelled or layout.unlabelled or "_")
+    return layout, reading.parse_blocks(chain(head, blocks), layout, display_name(path))
+
+
+def score_file(model: "LanguageModel[Any]", path: Path, asked: Reading) -> Iterator[list["LineScore"]]:
+    _, blocks = _open(path, asked, model.recipe.layout)
+    return model.score_blocks(sentences for _, sentences in blocks)
+
+
+@dataclass(frozen=True)
+class TagOptions:
+    to: str = "jsonl"
+    dictionary: str | None = None
+    marginals: bool = False
+    n_best: int = 0
+    uncertain_first: bool = False
+
+
+def tag_file(
+    model: "Tagger[Any]", path: Path = STDIN, asked: Reading | None = None, options: TagOptions | None = None
+) -> Iterator[str]:
+    """The output, in pieces. Labels in the `label_column`, if one is asked for, are kept as pins."""
+    options = options or TagOptions()
+    if options.to != "jsonl" and (options.marginals or options.n_best):
+        raise InputError(f"--marginals and --n-best need JSON Lines. Leave out --to {options.to}.")
+    blocks = _tagged_blocks(model, path, asked or Reading(), options)
+    if options.uncertain_first:
+        ranked = [
+            (result.probability, text) for results, texts in blocks for result, text in zip(results, texts, strict=True)
+        ]
+        yield from (text for _, text in sorted(ranked, key=lambda pair: pair[0]))
+    else:
+        yield from ("".join(texts) for _, texts in blocks)
+
+
+def _tagged_blocks(
+    model: "Tagger[Any]", path: Path, asked: Reading, options: TagOptions
+) -> Iterator[tuple[list["Tagged"], list[str]]]:
+    dictionary = model.dictionary(options.dictionary) if options.dictionary else None
+    layout, blocks = _open(path, asked, model.recipe.layout, bool(model.feature_count))
+    place = (
+        None if model.segments else writers.conllu_place(model.labels, model.recipe.layout, bool(model.tagset.scheme))
+    )
+    for lines, sentences in blocks:
+        inputs = Sentences.from_frame(sentences) if "tokens" in sentences else sentences["text"].to_list()
+        pins = sentences["labels"].to_list() if asked.label_column else None
+        results = model.tag(inputs, pins=pins, dictionary=dictionary)
+        if options.to == "jsonl":
+            records = (
+                {**own.to_dict(options.marginals, options.n_best), "line": line}
+                for own, line in zip(results, sentences["line"], strict=True)
+            )
+            yield results, list(map(json_line, records))
+        elif options.to == layout.format and layout.width and not model.segments:
+            yield results, writers.rewrite(lines, layout, [result.tags for result in results], place)
+        else:
+            yield results, [_written(result, options.to, place) for result in results]
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
+
+def json_line(record: dict[str, Any]) -> str:
+    """Characters that some readers take for line ends are escaped."""
+    line = _ENCODER.encode(record)
+    for character in "" if line.isascii() else "\x85\u2028\u2029":
+        line = line.replace(character, f"\\u{ord(character):04x}")
+    return line + "\n"
+
+
+def _written(result: "Tagged", to: str, place: int | None) -> str:
+    """Line formats keep a line per input; column formats have a block per sentence."""
+    parts = [slice(*bounds) for bounds in result.sentences] if to.startswith("conll") else [slice(None)]
+    offsets = result.offsets if to == "conllu" else []
+    return "".join(
+        writers.WRITERS[to](
+            writers.Sentence(result.tokens[own], result.tags[own], result.text if offsets else "", offsets[own]), place
+        )
+        for own in parts
+    )

@@ -1,0 +1,148 @@
+"""Commands that apply a saved model."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from seqloom.cli import options
+from seqloom.settings.errors import InputError
+
+
+def _load(path: str, typed: dict[str, Any], command: str | None = None) -> Any:
+    from seqloom.predictors import registry
+
+    model = registry.load(path)
+    if command and (command == "tag") == (is_language := model.recipe.task == "lm"):
+        kind, instead = ("a language model", "score or generate") if is_language else ("a tagger", "tag")
+        raise InputError.at(
+            path, None, f"this {model.name} model is {kind}, and cannot {command}. Use it with {instead}."
+        )
+    if tokenizer := typed.pop("tokenizer", None):
+        model.use_tokenizer(tokenizer)
+    return model
+
+
+def _stream(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        sys.stdout.write(_for_terminal(piece))
+        sys.stdout.flush()
+
+
+def _for_terminal(text: str) -> str:
+    if not sys.stdout.isatty():
+        return text
+    from seqloom.tasks.display import plain
+
+    return "\t".join(map(plain, text.split("\t")))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("source", nargs=-1, required=True)
+@options.reading()
+@options.as_json()
+def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -> None:
+    """Score a model against gold data.
+
+    A language model gets its perplexity. A tagger gets accuracy, span and per-label scores, and its commonest errors.
+    """
+    from seqloom import api
+
+    found = api.evaluate(_load(model, typed), source, **options.given(typed))
+    if as_json:
+        return click.echo(json.dumps(found.scores | {name: table.to_dicts() for name, table in found.tables.items()}))
+    from seqloom.tasks import display
+
+    screen = display.console()
+    if found.tables:
+        labels, errors = found.tables["labels"], found.tables["errors"].head(10)
+        screen.print(display.table("By label", labels.columns, labels.rows()))
+        screen.print(
+            display.table(
+                "Commonest errors", errors.columns, [(*row[:-1], "\n".join(row[-1])) for row in errors.rows()]
+            )
+        )
+    return screen.print(display.table("Scores", ["", ""], found.scores.items()))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@click.option(
+    "--to",
+    type=click.Choice(["jsonl", "conll", "conllu", "slash", "segmented"]),
+    default="jsonl",
+    help="The output format.",
+)
+@click.option(
+    "--dictionary", metavar="FILE", help="Phrases that always get their label: an entry, a tab and the label."
+)
+@click.option("--marginals", is_flag=True, help="Add the probability of every label at every token.")
+@click.option("--n-best", type=click.IntRange(0, 1000), default=0, metavar="N", help="Add the N likeliest taggings.")
+@click.option("--uncertain-first", is_flag=True, help="List the least certain inputs first, for labelling.")
+@options.reading("Keep the labels in this column, and predict only those that are _ or ?.")
+def tag(
+    model: str,
+    file: str,
+    to: str,
+    dictionary: str | None,
+    marginals: bool,
+    n_best: int,
+    uncertain_first: bool,
+    **typed: Any,
+) -> None:
+    """Tag or segment text.
+
+    Each line of raw text, or each sentence of a CoNLL or CoNLL-U file, gives one output. Without FILE, standard input
+    is read.
+
+    \b
+      echo "The dog barks." | seqloom tag MODEL --to slash
+      seqloom tag MODEL new.conllu --to conllu > tagged.conllu
+    """
+    from seqloom.predictors.files import TagOptions, tag_file
+    from seqloom.settings.data import Reading
+
+    tagger, asked = _load(model, typed, "tag"), TagOptions(to, dictionary, marginals, n_best, uncertain_first)
+    _stream(tag_file(tagger, Path(file), Reading.parse(options.given(typed)), asked))
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@options.reading()
+def score(model: str, file: str, **typed: Any) -> None:
+    """Give each line a log-probability and a perplexity.
+
+    Prints a JSON object per line. Logarithms are natural, and tokens include one end mark. Without FILE, standard
+    input is read.
+    """
+    from seqloom.predictors.files import json_line, score_file
+    from seqloom.settings.data import Reading
+
+    blocks = score_file(_load(model, typed, "score"), Path(file), Reading.parse(options.given(typed)))
+    _stream("".join(json_line(line.to_dict()) for line in block) for block in blocks)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--prompt", default="", metavar="TEXT", help="The text to continue.")
+@click.option("--max-tokens", type=int, metavar="N", help="Most tokens to add. Default: 60.")
+@click.option(
+    "--temperature", type=float, metavar="T", help="Below 1 is safer and above 1 bolder; 0 takes the likeliest."
+)
+@click.option("--top-k", type=int, metavar="K", help="Draw among the K likeliest tokens.")
+@click.option("--top-p", type=float, metavar="P", help="Draw among the likeliest tokens that hold this much mass.")
+@click.option("--seed", type=int, metavar="N", help="Makes the text repeatable.")
+@click.option("--next", "listed", type=click.IntRange(1), metavar="N", help="List the N likeliest next tokens instead.")
+def generate(model: str, prompt: str, listed: int | None, **typed: Any) -> None:
+    """Continue a prompt with a language model, to the end of the sentence."""
+    language_model = _load(model, typed, "generate")
+    if listed:
+        _stream(f"{token}\t{probability:.6g}\n" for token, probability in language_model.next_tokens(prompt, listed))
+    else:
+        _stream([language_model.generate(prompt, **options.given(typed)) + "\n"])

@@ -1,0 +1,85 @@
+"""Commands that read a corpus."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from seqloom.cli import options
+
+if TYPE_CHECKING:
+    from seqloom.tasks.results import RunResult
+
+
+@click.command()
+@click.argument("source", nargs=-1)
+@click.option("--dev", metavar="SOURCE", multiple=True, help="Data that selects models, or 'none'. Default: held out.")
+@click.option(
+    "--test", metavar="SOURCE", multiple=True, help="Data that is only reported, or 'none'. Default: held out."
+)
+@click.option("--models", metavar="A,B", help="lm: laplace, gru. tag and segment: hmm, maxent, crf, bigru-crf.")
+@click.option("--name", metavar="NAME", help="The MLflow experiment. Default: the source's name.")
+@options.configured()
+@click.option("--device", metavar="auto|cpu|cuda", help="Where neural models train. auto takes a GPU if there is one.")
+@click.option("--force", is_flag=True, help="Recompute every stage, stored or not.")
+@options.reading()
+@options.as_json()
+def train(config: str | None, assignments: tuple[str, ...], as_json: bool, **typed: Any) -> None:
+    """Train models on a corpus, and compare them.
+
+    SOURCE is a file, folder or glob, plain or compressed. The format, task, tokenizer and models are picked from the
+    data unless given. Whatever an earlier run has already computed is reused.
+
+    \b
+      seqloom train news.txt --models laplace,gru --set gru.epochs=3
+      seqloom train train.conllu --dev dev.conllu --test test.conllu
+    """
+    from seqloom import api
+    from seqloom.settings.loading import load_config
+
+    result = api.train(config=load_config(config, options.given(typed), assignments))
+    click.echo(json.dumps(result.to_dict())) if as_json else show_leaderboard(result)
+
+
+def show_leaderboard(result: "RunResult") -> None:
+    from seqloom.tasks import display, results
+
+    screen = display.console()
+    screen.print(display.table(f"Leaderboard: {result.name}", *results.leaderboard(result.models, result.headline)))
+    for name, model in result.models.items():
+        screen.print(display.plain(f"{name}: {model.path}"), soft_wrap=True)
+
+
+@click.command()
+@click.argument("source", nargs=-1)
+@options.configured()
+@options.reading()
+@options.as_json()
+def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **typed: Any) -> None:
+    """Show what a corpus holds, and what looks wrong.
+
+    Reads SOURCE as `train` would, before any split. Nothing is trained, started or written.
+    """
+    from seqloom import api
+    from seqloom.settings.loading import load_config
+
+    found = api.inspect(config=load_config(config, options.given(typed), assignments))
+    if as_json:
+        return click.echo(json.dumps(found))
+    from seqloom.tasks import display
+
+    screen, labels, top, notes = display.console(), found.pop("labels"), found.pop("top"), found.pop("notes")
+    screen.print(
+        display.table(
+            "Corpus", ["", ""], [(key.replace("_", " "), own) for key, own in found.items() if own is not None]
+        )
+    )
+    if labels:
+        screen.print(display.table("Labels", ["label", "count"], labels.items()))
+    header = [name for order in top for name in (f"{order}-gram", "count")]
+    rows = (
+        [cell for own in top.values() for cell in (own[rank] if rank < len(own) else ("", None))]
+        for rank in range(len(top["1"]))
+    )
+    screen.print(display.table("Commonest n-grams", header, rows))
+    return screen.print(display.plain("\n".join(notes)), soft_wrap=True, end="\n" * bool(notes))

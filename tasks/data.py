@@ -1,0 +1,202 @@
+"""The stages from files to token shards, a vocabulary and n-gram statistics."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from seqloom.corpus import counts, reading, shards, splits
+from seqloom.corpus.lines import BLOCK_BYTES
+from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.vocabulary import Vocabulary
+from seqloom.settings.errors import InputError
+from seqloom.tasks.orchestration import stage
+from seqloom.tasks.plan import Shard
+from seqloom.tasks.run import Run
+from seqloom.tasks.store import Artifact, Facts, content_digest, digest_of
+
+# Raise a stage's version when the same inputs and settings would give another artifact.
+_VERSIONS = {"ingest": 1, "tokenize": 1, "vocabulary": 1, "count": 1, "statistics": 1}
+_LONGEST_MEAN_WORD = 15  # characters; text whose "words" are longer has not been segmented
+
+
+class Part(NamedTuple):
+    """A block of ingested sentences, and how to split it."""
+
+    label: str
+    ingested: Artifact
+    file: str
+    split: str
+    holdout: splits.Holdout
+
+
+@dataclass(frozen=True)
+class Corpus:
+    shards: list[Artifact]
+    sizes: dict[str, int]  # tokens in each split
+    selects: bool  # whether dev is large enough to choose by
+
+    def holding(self, *wanted: str) -> list[Artifact]:
+        return [shard for shard in self.shards if shard.facts.keys() & set(wanted)]
+
+    def digest(self, *wanted: str) -> str:
+        return digest_of([wanted, self.holding(*wanted)])
+
+    def read(self, *wanted: str) -> Sentences:
+        return shards.read_split([shard.path for shard in self.holding(*wanted)], *wanted)
+
+
+@stage("ingest {shard.label}")
+def ingest(run: Run, shard: Shard) -> Artifact:
+    def build(folder: Path) -> Facts:
+        parts, waiting, characters = list[str](), list[pl.DataFrame](), 0
+
+        def flush() -> None:
+            parts.append(f"part{len(parts)}.parquet")
+            pl.concat(waiting).write_parquet(folder / parts[-1], compression="lz4")
+            waiting.clear()
+
+        for path, layout, digest in shard.sources:
+            for sentences in reading.read_sentences(path, layout):
+                waiting.append(sentences)
+                characters += int(shards.plain_text(sentences).str.len_chars().sum())
+                if sum(frame.estimated_size() for frame in waiting[-64:]) >= BLOCK_BYTES / 2:
+                    flush()
+            if content_digest(path) != digest:
+                raise InputError.at(
+                    path, None, "the file changed while it was being read. Run again when it is complete."
+                )
+        if waiting:
+            flush()
+        return {"parts": parts, "characters": characters}
+
+    return run.store.get("ingest", [_VERSIONS["ingest"], [source[1:] for source in shard.sources]], build)
+
+
+def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:
+    pairs = list(zip(run.plan.shards, ingested, strict=True))
+    characters = sum(artifact.facts["characters"] for shard, artifact in pairs if shard.split == "train")
+    share, held_out = splits.held_out_share(characters, run.config.split), run.plan.held_out
+    in_blocks = run.recipe.task == "lm" and run.recipe.context == "stream"
+    holdout = splits.Holdout(share * ("dev" in held_out), share * ("test" in held_out), in_blocks and bool(held_out))
+    if held_out:
+        run.say(f"Holding out {100 * share:.3g}% of the source for {' and as much for '.join(held_out)}.")
+    return [
+        Part(shard.label, artifact, file, shard.split, holdout if shard.split == "train" else splits.Holdout())
+        for shard, artifact in pairs
+        for file in artifact.facts["parts"]
+    ]
+
+
+@stage("tokenize {part.label}")
+def tokenize(run: Run, part: Part) -> Artifact:
+    def build(folder: Path) -> Facts:
+        sentences = pl.read_parquet(part.ingested.path / part.file, glob=False)
+        sentences = shards.cut(sentences, run.recipe, run.segmenter and run.segmenter.segment)
+        return shards.write_shard(folder, sentences, part.split, part.holdout)
+
+    # A tagger's tokens are stored as written.
+    cutting = (
+        [run.recipe.tokenizer, run.recipe.normalize, run.plan.digests.get("tokenizer")]
+        if run.recipe.task == "lm"
+        else None
+    )
+    inputs = [_VERSIONS["tokenize"], part.ingested, part.file, part.split, vars(part.holdout), run.recipe.task, cutting]
+    return run.store.get("tokenize", inputs, build)
+
+
+def gather(run: Run, tokenized: list[Artifact]) -> Corpus:
+    tokens, sentences = (Counter[str]() for _ in range(2))
+    for shard in tokenized:
+        tokens.update({split: size["tokens"] for split, size in shard.facts.items()})
+        sentences.update({split: size["sentences"] for split, size in shard.facts.items()})
+    if not tokens["train"]:
+        remedy = (
+            "Add data, or train on all of it with --dev none --test none."
+            if tokens.total()
+            else "Check the files and the normalization."
+        )
+        raise InputError(f"No tokens are left to train on. {remedy}")
+    sizes = {split: tokens[split] for split in splits.SPLITS if tokens[split]}
+    run.say(
+        "; ".join(f"{split}: {sentences[split]:,} sentences, {size:,} tokens" for split, size in sizes.items()) + "."
+    )
+    corpus = Corpus(tokenized, sizes, tokens["dev"] >= max(run.config.split.min_dev_tokens, 1))
+    if not corpus.selects:
+        run.say("There is too little dev data to choose by, so settings stay fixed.")
+    return corpus
+
+
+@stage("vocabulary")
+def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
+    def build(folder: Path) -> Facts:
+        train = corpus.holding("train")
+        words = pl.concat(shards.read_types(shard.path) for shard in train)
+        if run.recipe.task == "segment":
+            _check_segmented(words)
+        sentences = sum(shard.facts["train"]["sentences"] for shard in train)
+        vocabulary = Vocabulary.build(words, sentences, run.config.vocabulary)
+        vocabulary.table.write_parquet(folder / "vocabulary.parquet")
+        return {"size": len(vocabulary)}
+
+    return run.store.get("vocabulary", [_VERSIONS["vocabulary"], corpus.digest("train"), run.config.vocabulary], build)
+
+
+def _check_segmented(words: pl.DataFrame) -> None:
+    mean = (words["token"].str.len_chars() * words["count"]).sum() / words["count"].sum()
+    if mean == 1:
+        raise InputError("Every word here is one character. For characters with B, M, E and S labels, use --task tag.")
+    if mean > _LONGEST_MEAN_WORD:
+        raise InputError(
+            f"Words here are {mean:.0f} characters long on average. A segmenter learns from words separated by spaces."
+        )
+
+
+@stage("count n-grams")
+def count_ngrams(run: Run, shard: Artifact) -> Artifact:
+    def build(folder: Path) -> Facts:
+        ids, types = (
+            shards.scan(shard.path, "train").select("ids").collect()["ids"],
+            shards.read_types(shard.path)["token"],
+        )
+        found = counts.count_ngrams(ids, types, order, run.recipe.context)
+        _write_tables(found.tables, folder)
+        return {"head": found.head, "tail": found.tail}
+
+    order = run.config.statistics.order
+    return run.store.get("count", [_VERSIONS["count"], shard, order, run.recipe.context], build)
+
+
+@stage("n-gram statistics")
+def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
+    settings = run.config.statistics
+
+    def read(part: Artifact) -> counts.Counts:
+        tables = [
+            pl.read_parquet(part.path / f"{size}-grams.parquet", glob=False) for size in range(1, settings.order + 1)
+        ]
+        return counts.Counts(tables, part.facts["head"], part.facts["tail"])
+
+    def build(folder: Path) -> Facts:
+        from seqloom.tasks import plots
+
+        _write_tables(tables := counts.merge(map(read, counted)), folder)
+        (report := folder / "report").mkdir()
+        (report / "top-ngrams.json").write_text(
+            json.dumps(counts.top_lists(tables, settings.top), ensure_ascii=False), "utf-8"
+        )
+        plots.zipf(tables, report / "zipf.png")
+        return {f"distinct_{size}_grams": len(table) for size, table in enumerate(tables, 1)}
+
+    statistics = run.store.get("statistics", [_VERSIONS["statistics"], counted, settings], build)
+    run.tracked.log(metrics=statistics.facts)
+    run.tracked.log_files(statistics.path / "report")
+    return statistics
+
+
+def _write_tables(tables: list[pl.DataFrame], folder: Path) -> None:
+    for size, table in enumerate(tables, 1):
+        table.write_parquet(folder / f"{size}-grams.parquet", compression="lz4")

@@ -1,0 +1,108 @@
+"""The artifact store. An artifact is named by what made it, complete once its manifest is there, and never changed."""
+
+import hashlib
+import json
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from seqloom.settings.base import Settings
+from seqloom.settings.errors import InputError
+
+_MANIFEST = "manifest.json"
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    stage: str
+    key: str
+    path: Path
+    facts: Facts
+    cached: bool = True
+    seconds: float = 0.0
+
+
+def digest_of(inputs: Any) -> str:
+    """Of JSON values, settings and artifacts."""
+
+    def plain(value: Artifact | Settings) -> Any:
+        return value.key if isinstance(value, Artifact) else value.model_dump(mode="json")
+
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=plain).encode()).hexdigest()[:32]
+
+
+def content_digest(path: Path) -> str:
+    """Of a file's bytes, or of all the files in a folder."""
+    if path.is_dir():
+        return digest_of({child.name: content_digest(child) for child in path.iterdir()})
+    try:
+        status = path.stat()
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        # Clocks tick coarsely, so a file that has only just been written may change again under the same stamp.
+        is_settled = time.time() - status.st_ctime > 2
+        return (_file_digest if is_settled else _file_digest.__wrapped__)(path.resolve(), stamp)
+    except OSError as error:
+        raise InputError.at(path, None, f"{error.strerror}. Check the path.") from None
+
+
+@lru_cache(maxsize=1 << 16)
+def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+
+
+class Store:
+    def __init__(self, root: Path, force: bool = False) -> None:
+        self.root, self.force = root, force
+        self.used: list[Artifact] = []
+
+    def get(self, stage: str, inputs: Any, build: Callable[[Path], Facts]) -> Artifact:
+        """The artifact of these inputs, which `build` writes into an empty folder if it is missing or damaged.
+
+        `inputs` holds the stage's version, the content of all it reads, and the settings that matter to it.
+        """
+        key, started = digest_of([stage, inputs]), time.perf_counter()
+        path = self.root / stage.partition(":")[0] / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{key}.lock")):
+            is_stale = self.force and all(earlier.key != key for earlier in self.used)
+            if is_stale or (facts := _read(path)) is None:
+                artifact = Artifact(stage, key, path, _write(path, build), cached=False)
+            else:
+                artifact = Artifact(stage, key, path, facts)
+            self.used.append(replace(artifact, seconds=time.perf_counter() - started))
+        return artifact
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+
+
+def _read(path: Path) -> Facts | None:
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return manifest["facts"] if manifest["files"].items() <= _sizes(path).items() else None  # type: ignore[no-any-return]
+
+
+def _write(path: Path, build: Callable[[Path], Facts]) -> Facts:
+    scratch = path.with_name(f".{path.name}.building")
+    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+    scratch.mkdir()
+    try:
+        manifest = json.dumps({"facts": build(scratch), "files": _sizes(scratch)}, indent=1)
+        (scratch / _MANIFEST).write_text(manifest)
+        shutil.rmtree(path, ignore_errors=True)
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return json.loads(manifest)["facts"]  # type: ignore[no-any-return]
