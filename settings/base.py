@@ -60,6 +60,9 @@ class Settings(BaseModel):
         """These settings' values for the keys that `group` also has."""
         return self.model_dump(mode="json", include=set(group.model_fields))
 
+    def check_columns(self, feature_columns: int) -> None:
+        """Refuses settings that need columns which the data lacks."""
+
     def input_paths(self) -> dict[str, list[str]]:
         """The files and folders that these settings name, by key."""
         own = (name for name, field in type(self).model_fields.items() if _NAMES_FILES in field.metadata)

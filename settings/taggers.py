@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from seqloom.settings.base import Names, OptionalPath, Paths, Settings
+from seqloom.settings.base import Names, OptionalPath, Paths, Settings, suggest
+from seqloom.settings.errors import InputError
 from seqloom.settings.neural import NeuralSettings
 
 _VIEW = r"word|lower|shape|short_shape|kind|(?:prefix|suffix)[1-9]\d?"
@@ -34,6 +35,16 @@ class FeatureSettings(Settings):
             if template != "bias" and not (template.split() and all(map(TEMPLATE_PART.fullmatch, template.split()))):
                 raise ValueError(f"'{template}' is no template; write one as 'suffix3[0]' or 'lower[-1] lower[0]'")
         return templates
+
+    def check_columns(self, feature_columns: int) -> None:
+        counts = {"feature": feature_columns, "gazetteer": len(self.gazetteers)}
+        known = [f"{kind}{number + 1}" for kind, count in counts.items() for number in range(count)]
+        for part in TEMPLATE_PART.finditer(" ".join([*(self.templates or []), *self.extra_templates])):
+            if part["column"] and part["column"] not in known and not getattr(self, "warm_start", None):
+                views = ["word", "lower", "shape", "short_shape", "kind", "prefix3", "suffix3"]
+                raise InputError(
+                    f"The template {part[0]} names no view or column. {suggest(part['column'], views + known)}"
+                )
 
 
 class LinearSettings(FeatureSettings):

@@ -1,14 +1,11 @@
 """The code of a logged MLflow model. MLflow stores a copy of this file and runs it, so nothing is pickled."""
 
-import warnings
 from typing import Any
 
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
 import seqloom
-
-warnings.filterwarnings("ignore", ".*Any type hint is inferred")
 
 
 class SeqloomModel(PythonModel):

@@ -71,6 +71,8 @@ def make_plan(config: Config) -> Plan:
         list(dict.fromkeys(config.models)) or registry.DEFAULT_MODELS[task],
     )
     _check_models(models, task, config)
+    for model in models:
+        config.settings_of(model).check_columns(len(recipe.layout.feature_columns))
     digests = {
         model: {
             key: [content_digest(path) for path in _inputs(key, own)]

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -94,9 +95,10 @@ def _metrics(values: Mapping[str, Any], step: int) -> list[Metric]:
 def _save_pyfunc(model: Path, folder: Path) -> None:
     """The requirements leave seqloom out: whatever has that name on a package index is not this project."""
     code, requirements = Path(__file__).with_name("mlflow_model.py"), [f"mlflow=={mlflow.__version__}"]
-    mlflow.pyfunc.save_model(
-        folder, python_model=str(code), artifacts={"model": str(model)}, pip_requirements=requirements
-    )
+    with warnings.catch_warnings(record=True):  # MLflow remarks that answers have no fixed schema
+        mlflow.pyfunc.save_model(
+            folder, python_model=str(code), artifacts={"model": str(model)}, pip_requirements=requirements
+        )
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class Tagger(Predictor[OwnSettings], Cutting):
         normalize: Normalization | dict[str, Any] | None = None,
         functions: Sequence[FeatureFunction] = (),
         warm_start: "Tagger[Any] | str | PathLike[str] | None" = None,
-        unlabelled: Inputs = (),
+        unlabelled: Inputs | PathLike[str] = (),
         device: str = "auto",
         seed: int = 0,
         **settings: Any,
@@ -71,6 +71,8 @@ class Tagger(Predictor[OwnSettings], Cutting):
         ):
             if value and users not in cls.settings_class.model_fields:
                 raise InputError(f"The {cls.name} model takes no {option}.")
+        if isinstance(unlabelled, str | PathLike):
+            settings, unlabelled = settings | {"unlabelled": unlabelled}, ()
         task, parent = "segment" if labels is None else "tag", warm_start if isinstance(warm_start, Tagger) else None
         recipe = Recipe.parse({"task": task, "tokenizer": tokenizer, "normalize": normalize or {}}).settled()
         held_out = (sentences_of(dev) if labels is None else sentences_of(*dev)) if dev else None  # type: ignore[arg-type]

@@ -1,0 +1,163 @@
+"""The whole flow, against the real embedded Prefect and MLflow."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+
+import seqloom
+from seqloom.tasks import tracking
+from seqloom.tasks.prefect_server import embedded_server
+
+SETTINGS = {"models": ["hmm", "crf"], "crf": {"epochs": 3}, "name": "toy"}
+
+
+@pytest.fixture(scope="module")
+def corpus(toy, tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus [1]") / "toy.conllu"
+    path.write_text(toy.conllu().replace("PUNCT", "PRP$,"))
+    return path
+
+
+@pytest.fixture(scope="module")
+def first(corpus):
+    return seqloom.train(corpus, **SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def client():
+    return tracking.open_experiment("toy")[0]
+
+
+def recomputed(result):
+    return {stage.name for stage in result.stages if not stage.cached}
+
+
+def test_a_run_trains_ranks_and_saves(first):
+    assert {"ingest", "tokenize", "vocabulary", "statistics", "train:hmm", "evaluate:crf", "compare"} <= recomputed(
+        first
+    )
+    scores = [model.dev["accuracy"] for model in first.models.values()]
+    assert scores == sorted(scores, reverse=True) and first.models["crf"].test["token_f1"] > 0.99
+    assert seqloom.load(first.models["crf"].path).tag(["The dog didn't walks."])[0].tags[1:4] == ["NOUN", "AUX", "PART"]
+
+
+def test_only_what_changed_is_recomputed(first, corpus):
+    again = seqloom.train(corpus, **SETTINGS)
+    assert recomputed(again) == set() and again.models["crf"].path == first.models["crf"].path
+    changed = seqloom.train(corpus, **SETTINGS, hmm={"smoothing": 0.5})
+    assert recomputed(changed) == {"train:hmm", "evaluate:hmm", "compare"}
+
+
+def test_mlflow_has_a_parent_and_a_child_per_model(first, client):
+    import mlflow
+
+    parent, child = client.get_run(first.run_id), client.get_run(first.models["crf"].run_id)
+    assert (
+        parent.info.status == child.info.status == "FINISHED" and child.data.tags["mlflow.parentRunId"] == first.run_id
+    )
+    assert (
+        child.data.params["epochs"] == "3"
+        and child.data.metrics["test_accuracy"] == first.models["crf"].test["accuracy"]
+    )
+    assert child.data.metrics["test_f1/PRP.24..2c."] == 1
+    assert [point.step for point in client.get_metric_history(child.info.run_id, "curve/dev_accuracy")] == [1, 2, 3]
+    assert len({own.dataset.digest for own in child.inputs.dataset_inputs}) == 3
+    assert {"zipf.png", "top-ngrams.json", "leaderboard.json"} <= {
+        own.path for own in client.list_artifacts(first.run_id)
+    }
+    shown = {"curves.png", "features.json", "features.svg", "transitions.svg", "test-confusion.svg", "test-errors.json"}
+    assert shown <= {own.path for own in client.list_artifacts(child.info.run_id)}
+    location = client.get_logged_model(child.outputs.model_outputs[0].model_id).artifact_location
+    assert not list(Path(location.removeprefix("file://")).rglob("*.pkl"))
+    assert mlflow.pyfunc.load_model(location).predict(["the dog saw"]) == [
+        seqloom.load(first.models["crf"].path).tag(["the dog saw"])[0].to_dict()
+    ]
+
+
+def test_a_one_shot_process_leaves_every_task_in_prefects_database(corpus, home):
+    arguments = [sys.executable, "-P", "-m", "seqloom", "train", corpus, "--models", "hmm", "--name", "once", "--json"]
+    finished = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "Traceback" not in finished.stderr and "Warning" not in finished.stderr
+    flow_run = (
+        tracking.open_experiment("once")[0]
+        .get_run(json.loads(finished.stdout)["run_id"])
+        .data.tags["prefect.flow_run_id"]
+    )
+    with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
+        tasks = dict(database.execute("select name, state_type from task_run where flow_run_id = ?", [flow_run]))
+        artifacts = database.execute("select key, type from artifact where flow_run_id = ?", [flow_run]).fetchall()
+    names = "ingest toy.conllu,tokenize toy.conllu,vocabulary,count n-grams,n-gram statistics,learn tokenizer,train hmm,evaluate hmm,record hmm,compare"
+    assert tasks == dict.fromkeys(names.split(","), "COMPLETED") and ("leaderboard", "table") in artifacts
+
+
+def test_the_embedded_server_answers_only_its_own_client(first, home):
+    server = embedded_server(home / "prefect")
+    with httpx.Client(base_url=server.url, trust_env=False) as web:
+        secret = tuple(server.secret.split(":"))
+        assert server.url.startswith("http://127.0.0.1:") and web.post("/flows/filter", auth=secret).status_code == 200
+        assert web.post("/flows/filter").status_code == 401
+        for header in ({"Origin": "https://elsewhere.example"}, {"Host": "elsewhere.example"}):
+            assert web.post("/flows/filter", auth=secret, headers=header).status_code == 403
+
+
+def test_a_failing_model_lets_the_others_finish(corpus, client, monkeypatch):
+    monkeypatch.setattr(seqloom.MaxEnt, "_learn", lambda *_: 1 / 0)
+    with pytest.raises(seqloom.SeqloomError, match="Training maxent failed: division by zero"):
+        seqloom.train(corpus, models="maxent,hmm", name="failing")
+    runs = client.search_runs([tracking.open_experiment("failing")[1]])
+    assert sorted(run.info.status for run in runs) == ["FAILED", "FAILED", "FINISHED"]
+
+
+def test_a_late_ragged_row_stops_the_run_before_training(toy, file, home, command):
+    trained = set((home / "artifacts").glob("train/*"))
+    found = command("train", file(toy.conll() * 8 + "Oslo B-LOC\n"), "--models", "hmm")
+    assert found.exit_code == 2 and f"line {8 * toy.conll().count(chr(10)) + 1}: expected 3" in found.stderr
+    assert set((home / "artifacts").glob("train/*")) == trained and not list(home.rglob("*.building"))
+
+
+def test_the_vocabulary_comes_from_training_data_unless_refit_takes_all(toy, file):
+    given = {
+        "dev": file("the dog saw devword .\n" * 60, "dev.txt"),
+        "test": file("testword\n", "test.txt"),
+        "models": "laplace",
+    }
+    plain, refit = (
+        seqloom.train(file("\n".join(toy.lines)), **given, refit=own).models["laplace"] for own in (False, True)
+    )
+    assert plain.test == refit.test and plain.test["tokens"] == 2 and plain.test["oov_rate"] == 0.5
+    assert [seqloom.load(own.path).score(["devword testword"])[0].oov for own in (plain, refit)] == [2, 0]
+
+
+def test_a_segmenter_can_be_a_language_models_tokenizer(chinese, file, tmp_path):
+    spaced = file("\n".join(map(" ".join, chinese)), "words.txt")
+    trained = seqloom.train(spaced, task="segment", models="crf", dev="none", test="none").models["crf"]
+    assert trained.dev is None and trained.test is None
+    seqloom.load(trained.path).save(tmp_path / "segmenter")
+    found = seqloom.train(
+        file("\n".join(map("".join, chinese))), tokenizer=str(tmp_path / "segmenter"), models="laplace"
+    )
+    (tmp_path / "segmenter").rename(tmp_path / "gone")
+    (line,) = seqloom.load(found.models["laplace"].path).score(["我们在图书馆学习中文。"])
+    assert (line.tokens, line.oov) == (7, 0)
+
+
+def test_changing_a_gazetteers_content_retrains(corpus, file):
+    for entry in ("Oslo", "Unesco"):
+        found = seqloom.train(corpus, models="crf", crf={"epochs": 1, "gazetteers": file(entry)})
+        assert "train:crf" in recomputed(found)
+
+
+def test_prefect_yaml_names_a_flow_and_parameters_that_fit():
+    import yaml
+    from prefect.utilities.importtools import import_object
+
+    for deployment in yaml.safe_load((Path(__file__).parents[2] / "prefect.yaml").read_text())["deployments"]:
+        flow = import_object(deployment["entrypoint"])
+        assert flow.validate_parameters(deployment["parameters"])["config"].source
+        assert "bigru-crf" in json.dumps(flow.parameters.model_dump())
