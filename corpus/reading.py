@@ -79,7 +79,7 @@ def settle_all(
     for path in paths:
         if path.stat().st_size > 64 or first_lines(path, reading.encoding) is not None:
             kinds.setdefault(plain_suffix(path).rstrip("0123456789"), []).append(path)
-    layouts = {}
+    layouts: dict[Path, Layout] = {}
     for own in kinds.values() or [list(paths)]:
         layouts |= dict.fromkeys(own, layout := settle(own, reading, labelled, like))
         like = like or layout

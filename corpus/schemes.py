@@ -62,14 +62,17 @@ def _follows_its_like(spans: Spans, offsets: Ints) -> NDArray[np.bool_]:
 def scheme_of(labels: Column, offsets: Ints) -> str | None:
     if not forms_spans(labels.values):
         return None
-    prefixes = {label[0] for label in labels.values}
+    prefixes = {label[:1] for label in labels.values}
     for scheme, own in (("BMES", "M"), ("BILOU", "LU"), ("BIOES", "ES")):
         if prefixes & set(own):
             return "BMES" if scheme == "BIOES" and not prefixes & set("IO") else scheme
     spans = read_spans(labels, offsets)
-    openers = labels.ids[spans.starts[~_follows_its_like(spans, offsets)]]
+    after_gap = np.roll(labels.test(lambda label: label == UNLABELLED), 1)[spans.starts] & ~np.isin(
+        spans.starts, offsets
+    )
+    openers = labels.ids[spans.starts[~_follows_its_like(spans, offsets) & ~after_gap]]
     return (
-        "IOB2" if 2 * np.array([label[0] == "B" for label in labels.values])[openers].sum() > len(openers) else "IOB1"
+        "IOB2" if 2 * np.array([label[:1] == "B" for label in labels.values])[openers].sum() >= len(openers) else "IOB1"
     )
 
 
@@ -205,7 +208,7 @@ class TagSet:
         """(tokens, states): the states that each label may stand for. A label outside this set allows them all."""
         own = np.array([state.label for state in self.states], object)
         table = np.array([own == label for label in labels.values], np.bool_).reshape(-1, len(self))
-        return (table | ~table.any(axis=1, keepdims=True))[labels.ids]  # type: ignore[no-any-return]
+        return (table | ~table.any(axis=1, keepdims=True))[labels.ids]
 
     def decode(self, states: Ints) -> Column:
         return Column(self.labels.values, self.labels.ids[states])

@@ -23,7 +23,7 @@ def gaps_before(sentences: Sentences, natural: bool) -> Flags:
     clings_left, clings_right = matching(f"^{_WIDE}"), matching(f"{_WIDE}$")
     if natural:
         quotes = matching('^"$')
-        before = np.cumsum(quotes) - quotes
+        before = np.cumsum(quotes, dtype=np.int64) - quotes.astype(np.int64)
         closes = (before - np.repeat(np.append(before, 0)[sentences.offsets[:-1]], np.diff(sentences.offsets))) % 2 == 1
         clings_left |= matching(_CLINGS_LEFT) | (quotes & closes)
         clings_right |= matching(_CLINGS_RIGHT) | (quotes & ~closes)

@@ -12,7 +12,7 @@ from seqloom.tasks.run import Run, open_run
 from seqloom.tasks.training import Materials
 
 
-@flow(name="seqloom-train", task_runner=ThreadPoolTaskRunner(max_workers=4), persist_result=False)  # type: ignore[arg-type]
+@flow(name="seqloom-train", task_runner=ThreadPoolTaskRunner(max_workers=4), persist_result=False)
 def train(config: Config) -> RunResult:
     """Ingests, tokenizes and counts a corpus, trains each model on it, and compares them."""
     with open_run(config) as run:

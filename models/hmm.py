@@ -61,7 +61,7 @@ def baum_welch(
 
 def _log_shares(counts: Floats, axis: int) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.log(counts / np.maximum(counts.sum(axis, keepdims=True), 1e-300))
+        return np.asarray(np.log(counts / np.maximum(counts.sum(axis, keepdims=True), 1e-300)))
 
 
 @kernel

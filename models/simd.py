@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, register_model
 
 LANES_32, LANES_64 = 16, 8  # float32 and float64 values in one vector
 _Lowered = tuple[Any, Callable[..., Any]]
+intrinsic: Callable[[Callable[..., _Lowered]], Callable[..., Any]] = extending.intrinsic
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -165,7 +166,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
         return left(left, left), lower
 
-    @overload(operation, inline="always")
+    @extending.overload(operation, inline="always")
     def _(left, right):  # type: ignore[no-untyped-def]  # Numba wants the two signatures to be identical
         return (lambda left, right: apply(left, right)) if isinstance(left, _Vector) else None
 

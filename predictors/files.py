@@ -41,7 +41,7 @@ def evaluate_files(model: Predictor[Any], sources: Iterable[str], asked: Reading
     if recipe.task == "tag":
         require_labels(layouts)
     blocks = (block for path, layout in layouts.items() for block in reading.read_sentences(path, layout))
-    frames = [shards.cut(block, recipe, model.cutter and model.cutter.segment) for block in blocks]
+    frames = [shards.cut(block, recipe, model.cutter.segment if model.cutter else None) for block in blocks]
     return model.evaluate(Sentences.from_frame(pl.concat(frames, how="diagonal")))
 
 

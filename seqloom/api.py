@@ -23,7 +23,7 @@ def _config(source: Sources | None, config: Config | Location | None, settings: 
 
 
 def train(source: Sources | None = None, *, config: Config | Location | None = None, **settings: Any) -> "RunResult":
-    """Runs the tracked flow. `settings` are those of a config file, such as `dev=`, `models=` or `gru={"epochs": 3}`."""
+    """Runs the tracked flow. `settings` are a config file's, such as `dev=`, `models=` or `gru={"epochs": 3}`."""
     from seqloom.tasks.home import home_folder
     from seqloom.tasks.plan import make_plan
     from seqloom.tasks.prefect_server import embedded_server

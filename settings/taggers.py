@@ -39,6 +39,7 @@ class FeatureSettings(Settings):
     def check_columns(self, feature_columns: int) -> None:
         counts = {"feature": feature_columns, "gazetteer": len(self.gazetteers)}
         known = [f"{kind}{number + 1}" for kind, count in counts.items() for number in range(count)]
+        known += ["begins", "ends", "inside"]
         for part in TEMPLATE_PART.finditer(" ".join([*(self.templates or []), *self.extra_templates])):
             if part["column"] and part["column"] not in known and not getattr(self, "warm_start", None):
                 views = ["word", "lower", "shape", "short_shape", "kind", "prefix3", "suffix3"]

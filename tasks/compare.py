@@ -1,7 +1,7 @@
 """The last stage: one leaderboard for MLflow, the Prefect UI and the caller."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 from prefect.artifacts import create_table_artifact
@@ -36,7 +36,7 @@ class Entrant(NamedTuple):
 @stage("compare")
 def compare(run: Run, entrants: list[Entrant]) -> RunResult:
     """Dev ranks the models. Test is only reported."""
-    headline = entrants[0].scores.facts.get("headline")
+    headline: Any = entrants[0].scores.facts.get("headline")
     if ranked := all(entrant.scores.facts["dev"] for entrant in entrants):
         entrants = sorted(entrants, key=lambda own: own.scores.facts["dev"][headline], reverse=headline != "perplexity")
     models = {entrant.name: entrant.result() for entrant in entrants}

@@ -146,7 +146,7 @@ def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
 
 
 def _check_segmented(words: pl.DataFrame) -> None:
-    mean = (words["token"].str.len_chars() * words["count"]).sum() / words["count"].sum()
+    mean = int((words["token"].str.len_chars() * words["count"]).sum()) / int(words["count"].sum())
     if mean == 1:
         raise InputError("Every word here is one character. For characters with B, M, E and S labels, use --task tag.")
     if mean > _LONGEST_MEAN_WORD:

@@ -48,9 +48,8 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
     if missing := labels.pop(UNLABELLED, 0):
         notes.append(f"Tokens without a label: {missing:,}.")
     if broken and not missing:
-        notes.append(
-            f"Sentences with ill-formed spans, which are read as conlleval reads them: {len(broken):,} ({'; '.join(broken[:_LISTED])})."
-        )
+        places = "; ".join(broken[:_LISTED])
+        notes.append(f"Sentences with ill-formed spans, read as conlleval reads them: {len(broken):,} ({places}).")
     return {
         "format": recipe.layout.format,
         "task": task,

@@ -37,10 +37,10 @@ def stage(run_name: str) -> Callable[[Callable[Arguments, Result]], Task[Argumen
 
 @contextmanager
 def one_shot(server: EmbeddedServer | None) -> Iterator[None]:
-    """Runs flows against this server, or without one against PREFECT_API_URL, and waits until their tasks are recorded."""
+    """Runs flows against this server, or else PREFECT_API_URL, and waits until their tasks are recorded."""
     with ExitStack() as stack:
         if server:
-            own = {
+            own: dict[Any, Any] = {
                 settings.PREFECT_API_URL: server.url,
                 settings.PREFECT_API_AUTH_STRING: server.secret,
                 settings.PREFECT_HOME: server.folder,

@@ -73,7 +73,7 @@ def make_plan(config: Config) -> Plan:
     _check_models(models, task, config)
     for model in models:
         config.settings_of(model).check_columns(len(recipe.layout.feature_columns))
-    digests = {
+    digests: dict[str, Any] = {
         model: {
             key: [content_digest(path) for path in _inputs(key, own)]
             for key, own in config.settings_of(model).input_paths().items()
@@ -127,9 +127,8 @@ def _split_files(config: Config, notes: list[str]) -> dict[str, list[Path]]:
         own = [path for path in named if named[path] == split and path.resolve() not in taken]
         files[split] = given.get(split) or own
         if own:
-            notes.append(
-                f"{'Left out' if given[split] else 'Taken'} as {split} data, by name: {', '.join(path.name for path in own[:10])}."
-            )
+            names = ", ".join(path.name for path in own[:10])
+            notes.append(f"{'Left out' if given[split] else 'Taken'} as {split} data, by name: {names}.")
     if not files["train"]:
         raise InputError("Every file of the source is dev or test data. Give other files to train on.")
     return files
@@ -172,7 +171,8 @@ def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Reci
 
 def describe(recipe: Recipe, models: list[str]) -> str:
     labels = f", labels from column {recipe.layout.label_column}" if recipe.layout.label_column else ""
-    return f"Format {recipe.layout.format}{labels}; task {recipe.task}; tokenizer {recipe.tokenizer}; models {', '.join(models)}."
+    picked = f"Format {recipe.layout.format}{labels}; task {recipe.task}; tokenizer {recipe.tokenizer}"
+    return f"{picked}; models {', '.join(models)}."
 
 
 def _check_models(models: list[str], task: Task, config: Config) -> None:

@@ -91,7 +91,7 @@ def _read(path: Path) -> Facts | None:
         manifest = json.loads((path / _MANIFEST).read_bytes())
     except (OSError, ValueError):
         return None
-    return manifest["facts"] if manifest["files"].items() <= _sizes(path).items() else None  # type: ignore[no-any-return]
+    return manifest["facts"] if manifest["files"].items() <= _sizes(path).items() else None
 
 
 def _write(path: Path, build: Callable[[Path], Facts]) -> Facts:

@@ -83,9 +83,8 @@ def train_model(run: Run, model: str, materials: Materials, tracked: TrackedRun)
     trained = run.store.get(f"train:{model}", inputs, build)
     if trained.cached:
         tracked.log_curves(trained.facts["curves"])
-    run.say(
-        f"{model}: {'unchanged' if trained.cached else 'trained'} ({trained.facts['train_seconds']:.1f} s on {trained.facts['device']})."
-    )
+    cost = "{train_seconds:.1f} s on {device}".format_map(trained.facts)
+    run.say(f"{model}: unchanged." if trained.cached else f"{model}: trained in {cost}.")
     return trained
 
 

@@ -46,10 +46,10 @@ def posterior(scores: Scores, *, parallel: bool = True) -> Posterior:
 def best_paths(scores: Scores, *, parallel: bool = True) -> tuple[Ints, Floats]:
     """Viterbi: the best tag of each token (tokens,), and the score of each sentence's best path (sentences,)."""
     emissions, offsets, transitions, edges = scores
-    paths, totals = np.empty(len(emissions), np.int32), np.zeros(len(offsets) - 1)
     if len(edges.tokens):
-        paths, totals = n_best(scores, 1)
-        return paths[0], totals[0]
+        ranked = n_best(scores, 1)
+        return ranked[0][0], ranked[1][0]
+    paths, totals = np.empty(len(emissions), np.int32), np.zeros(len(offsets) - 1)
 
     def solve(first: int, last: int) -> None:
         max_product.viterbi(emissions, offsets[first : last + 1], transitions, paths, totals[first:last])
@@ -147,6 +147,6 @@ def _subtract_paths(
             counts[previous, paths[t]] -= 1
             previous = paths[t]
         if previous != edge:
-            total += transitions[previous, edge]
+            total += float(transitions[previous, edge])
             counts[previous, edge] -= 1
     return total

@@ -10,7 +10,7 @@ from seqloom.models.kernels import Floats, Ints, kernel
 from seqloom.models.linear import rows
 from seqloom.models.linear.model import Examples, Linear
 
-_BATCH_TOKENS = 256
+_BATCH_TOKENS, _FEWEST_BATCHES = 256, 64
 _FIRST_SQUARE = 0.1  # keeps the first step of a rare feature in proportion to its error
 _AVERAGE_SPAN = 3.0  # epoch e enters the average with the share span / (e + span)
 
@@ -25,7 +25,10 @@ class Regimen:
 
 def descend(model: Linear, examples: Examples, regimen: Regimen) -> Iterator[tuple[Floats, float]]:
     """Yields the averaged parameters and the loss after each pass. `examples` must be in random order."""
-    rng, batches = np.random.default_rng(regimen.seed), examples.blocks(_BATCH_TOKENS)
+    rng, batches = (
+        np.random.default_rng(regimen.seed),
+        examples.blocks(min(_BATCH_TOKENS, len(examples.attributes) // _FEWEST_BATCHES + 1)),
+    )
     model, boundary, rate = model.having(model.parameters.copy()), len(model.tags), np.float32(regimen.learning_rate)
     model.weights[:] /= 1 - regimen.dropout
     squares, average = np.full_like(model.parameters, _FIRST_SQUARE), np.zeros_like(model.parameters)

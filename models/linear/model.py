@@ -40,7 +40,9 @@ class Examples(NamedTuple):
         own = slice(offsets[0], offsets[-1])
         if firings is not None:
             first, last = np.searchsorted(firings.tokens, [own.start, own.stop])
-            firings = Firings(firings.tokens[first:last] - own.start, *(part[first:last] for part in firings[1:]))
+            firings = Firings._make(
+                [firings.tokens[first:last] - own.start, *(part[first:last] for part in firings[1:])]
+            )
         return Examples(
             self.attributes[own], offsets - own.start, None if self.gold is None else self.gold[own], firings
         )

@@ -95,7 +95,7 @@ class GruRecurrence(torch.autograd.Function):
 
         if not ctx.reset_after:
             halves = (previous, grads[..., : 2 * size]), (reset * previous, d_third)
-            return grads, totals[0], torch.cat([_summed_outer(*half, dtype) for half in halves], -1), None, None
+            return grads, totals[0], torch.cat([_summed_outer(a, b, dtype) for a, b in halves], -1), None, None
         grads_low = grads.to(dtype, copy=True)
         d_weight, d_bias = _summed_outer(previous, grads_low, dtype), d_third.sum((0, 2)).unsqueeze(1)
         grads_low[..., 2 * size :] = d_candidate.mul_(d_states[1:])

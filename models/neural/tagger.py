@@ -63,7 +63,7 @@ class TaggerNetwork(nn.Module):
     def _tensor(self, numbers: Ints) -> Tensor:
         return torch.from_numpy(numbers.astype(np.int64, copy=False)).to(self.attributes.device)
 
-    def _embed(self, data: Encoded, tokens: Ints, attributes: Ints) -> Tensor:
+    def embed(self, data: Encoded, tokens: Ints, attributes: Ints) -> Tensor:
         """(tokens, features). The characters of each distinct spelling are read once."""
         parts = [functional.embedding(self._tensor(attributes), self.attributes).sum(1)]
         if self.architecture.character_size:
@@ -81,7 +81,7 @@ class TaggerNetwork(nn.Module):
         return torch.cat(parts, 1)
 
     def forward(self, data: Encoded, tokens: Ints, offsets: Ints, attributes: Ints) -> Tensor:
-        """Emissions (tokens, tags) of a batch. Both directions are padded at their own end, so padding is never read."""
+        """Emissions (tokens, tags). Each direction is padded at its own end, so padding is never read."""
         lengths, rate = np.diff(offsets), self.architecture.dropout
         times = np.minimum(np.arange(lengths.max())[:, None], lengths - 1)  # (time, batch)
         grids = [self._tensor(grid.ravel()) for grid in (offsets[:-1] + times, offsets[1:] - 1 - times)]
@@ -90,7 +90,7 @@ class TaggerNetwork(nn.Module):
         places = self._tensor(
             (np.stack([2 * steps[0], 2 * steps[1] + 1], 1) * len(lengths) + sentence[:, None]).ravel()
         )
-        values = self._embed(data, tokens, attributes)
+        values = self.embed(data, tokens, attributes)
         for layer in self.layers:
             values = drop(values, rate, self.training)
             states = layer([values.index_select(0, grid).unflatten(0, times.shape) for grid in grids])

@@ -23,8 +23,8 @@ class Level(NamedTuple):
 
 def count(stream: Ints, start: int, order: int) -> Iterator[tuple[Level, Ints]]:
     """Each level from 2 to `order`, with the count of each of its n-grams."""
-    counts = np.bincount(stream, minlength=start + 1)
-    ends = np.argsort(stream, kind="stable")  # where each n-gram of the level ends, grouped by n-gram
+    counts: Ints = np.bincount(stream, minlength=start + 1)
+    ends: Ints = np.argsort(stream, kind="stable")  # where each n-gram of the level ends, grouped by n-gram
     for _ in range(1, order):
         pointers, words, counts, ends = _extend(stream, start, counts, ends)
         yield Level(pointers, words), counts

@@ -110,7 +110,7 @@ class LanguageModel(Predictor[OwnSettings]):
         return model
 
     def _prepare(self, texts: Texts) -> Sentences:
-        return prepare(texts, self.recipe, self.cutter and self.cutter.segment)
+        return prepare(texts, self.recipe, self.cutter.segment if self.cutter else None)
 
     def stream_of(self, sentences: Sentences) -> Ints:
         return np.insert(self.vocabulary.encode(sentences.words), sentences.offsets[1:], END_ID)

@@ -47,8 +47,8 @@ class Gru(LanguageModel[GruSettings]):
             network.softmax.start_from(torch.from_numpy(class_counts + 1))
             return network
 
-        held_out = (None, 0.0) if dev is None else (classes[dev], float(log_shares[dev].mean()))
-        course = NextToken(classes[train], *held_out, settings.window, settings.batch_tokens, architecture)
+        held_out, offset = (None, 0.0) if dev is None else (classes[dev], float(log_shares[dev].mean()))
+        course = NextToken(classes[train], held_out, offset, settings.window, settings.batch_tokens, architecture)
         self.network, self.tuned["epochs"] = neural.train_network(build, course, settings, chosen["epochs"], job)
 
     def read(self, stream: Ints, state: State | None) -> tuple[Floats, State]:

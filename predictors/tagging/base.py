@@ -138,7 +138,7 @@ class Tagger(Predictor[OwnSettings], Cutting):
 
     def _normalized(self, written: Sentences) -> Sentences:
         if len(written.features) < self.feature_count and written.tokens:
-            cause = f"This model reads {self.feature_count} feature columns beside each word, and got {len(written.features)}."
+            cause = f"This model reads {self.feature_count} feature columns, and got {len(written.features)}."
             raise InputError(f"{cause} Give a file with those columns, or from Python a tuple per token.")
         features = written.features[: self.feature_count] if written.tokens else (written.words,) * self.feature_count
         return Sentences(
@@ -161,7 +161,7 @@ class Tagger(Predictor[OwnSettings], Cutting):
             and not self.segments
             and len(kinds := {isinstance(own, str) for own in inputs}) > 1
         ):
-            results = {}
+            results: dict[int, Tagged] = {}
             for kind in kinds:
                 rows = [row for row, own in enumerate(inputs) if isinstance(own, str) == kind]
                 own = self.tag(
@@ -185,9 +185,8 @@ class Tagger(Predictor[OwnSettings], Cutting):
         labelled = dict(entries) if isinstance(entries, Mapping) else dict.fromkeys(entries, "")
         for phrase, label in () if self.segments else labelled.items():
             if label not in self.tagset.kinds:
-                raise InputError(
-                    f"The dictionary gives '{phrase}' the label '{label}', which the model lacks. {suggest(label, self.tagset.kinds)}"
-                )
+                cause = f"The dictionary gives '{phrase}' the label '{label}', which the model lacks."
+                raise InputError(f"{cause} {suggest(label, self.tagset.kinds)}")
         return Phrases(labelled, self.recipe.normalize)
 
     def _prepare(self, inputs: Inputs | Sentences, phrases: Phrases | None = None) -> Batch:
@@ -198,7 +197,7 @@ class Tagger(Predictor[OwnSettings], Cutting):
             return Batch(written, self._normalized(written), np.arange(len(written) + 1))
         characters = Characters.of([own if isinstance(own, str) else "".join(map(str, own)) for own in inputs])
         whole = self.segments or not self.tagset.scheme
-        bonds = characters.bonds(phrases and characters.find(phrases), whole)
+        bonds = characters.bonds(characters.find(phrases) if phrases else None, whole)
         if self.segments:
             return self._of_characters(characters, bonds)
         return self._of_cuts(characters, self.cut(characters, bonds))

@@ -95,7 +95,7 @@ class Characters:
         return self.positions - np.repeat(self.origins[:-1], np.diff(self.offsets))
 
     def bonds(self, matches: Spans | None = None, whole: bool = True) -> Bonds:
-        """White space separates, and a combining mark clings. A dictionary's match is cut out, if `whole` in one piece."""
+        """White space separates, and a combining mark clings. A match is cut out, if `whole` in one piece."""
         clings = self.column.test(lambda own: unicodedata.category(own)[0] == "M" or own == "\u200d")
         must_open, inside = np.append(self.after_space, True), np.zeros_like(clings)
         if matches:
@@ -180,4 +180,4 @@ def roles_between(bounds: Ints) -> Ints:
     """0, 1, 2 or 3 for each character that begins, continues, ends or is the whole of a token."""
     opens = np.zeros(bounds[-1] + 1, np.int32)
     opens[bounds] = 1
-    return np.array([1, 2, 0, 3], np.int32)[2 * opens[:-1] + opens[1:]]
+    return np.array([1, 2, 0, 3], np.int32).take(np.asarray(2 * opens[:-1] + opens[1:], np.int32))

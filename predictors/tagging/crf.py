@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from seqloom.corpus.schemes import TagSet
+from seqloom.corpus.schemes import TagSet, read_spans
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import chain
 from seqloom.models.linear.keys import KeyIndex
@@ -19,6 +19,7 @@ from seqloom.predictors.tagging.features import Features
 from seqloom.predictors.tagging.functions import FeatureFunction, fire, names_of
 from seqloom.predictors.tagging.hmm import Hmm
 from seqloom.predictors.tagging.lesson import Lesson
+from seqloom.predictors.tagging.lexicon import Lexicon
 from seqloom.predictors.tagging.sparse import Fit, Inheritance, Observed, SparseModel, attributes_of
 from seqloom.predictors.tagging.templates import WORDS, Templates
 from seqloom.settings.errors import InputError
@@ -32,6 +33,8 @@ class Crf(Tagger[LinearSettings]):
 
     name, settings_class = "crf", LinearSettings
     chained: ClassVar[bool] = True
+    features: Features
+    sparse: SparseModel
     functions: Sequence[FeatureFunction] = ()
     function_names: Sequence[str] = ()
     _parent: "Crf | None" = None
@@ -57,14 +60,24 @@ class Crf(Tagger[LinearSettings]):
         parent, self._parent, inherited = self._parent, None, None
         self.functions = job.functions or (parent.functions if parent else ())
         self.function_names = names_of(self.functions)
-        self.features = Features.plan(self.settings, lesson.train, self.recipe.normalize, parent and parent.features)
+        self.features = Features.plan(self.settings, lesson.train, self.recipe, parent.features if parent else None)
         if parent:
             weights = dict(zip(parent.function_names, parent.sparse.linear.function_weights, strict=True))
             states = np.array([self.tagset.names.index(name) for name in parent.tagset.names])
             inherited = Inheritance(
                 parent.sparse, states, np.array([weights.get(own, 0) for own in self.function_names])
             )
-        train, dev = self._observe(lesson.train), lesson.dev and self._observe(lesson.dev)
+        lexicon = None
+        if self.segments and lesson.train.labels:
+            words, earlier = (
+                read_spans(lesson.train.labels, lesson.train.offsets),
+                parent.features.lexicon if parent else None,
+            )
+            lexicon, self.features.lexicon = Lexicon.learn(
+                lesson.train.words, lesson.train.offsets, *words[:2], earlier
+            )
+        train, self.features.lexicon = self._observe(lesson.train), lexicon
+        dev = lesson.dev and self._observe(lesson.dev)
         fit = Fit(self.settings, self.tagset.barrier, job.report, self.chained, len(self.functions), job.seed)
         self.sparse = fit.run(
             self.features.templates, train, lesson.gold, (dev, lesson.examine) if dev else None, inherited

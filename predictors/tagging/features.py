@@ -9,10 +9,12 @@ from seqloom.corpus.columns import feature_name
 from seqloom.corpus.phrases import Phrases, read_phrases
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import ragged
+from seqloom.models.linear.keys import KeyIndex
 from seqloom.predictors.saved import Bundle
+from seqloom.predictors.tagging.lexicon import LEXICON_TEMPLATES, Lexicon
 from seqloom.predictors.tagging.symbols import Symbols
 from seqloom.predictors.tagging.templates import WORDS, Templates
-from seqloom.settings.data import Normalization
+from seqloom.settings.data import Normalization, Recipe
 from seqloom.settings.taggers import FeatureSettings
 
 
@@ -37,7 +39,6 @@ CHARACTER_TEMPLATES = [
     *("bias", "lower[-1] lower[1]"),
     *grams("lower", 1, -2, 2),
     *grams("lower", 2, -2, 2),
-    *grams("lower", 3, -1, 1),
     *grams("shape", 3, -1, 1),
     *grams("shape", 5, -2, 2),
     *("shape[-1] lower[0]", "lower[0] shape[1]"),
@@ -59,30 +60,31 @@ class Features:
     templates: Templates
     gazetteers: dict[str, Phrases] = field(default_factory=dict)
     symbols: Symbols | None = None  # of the HMM that this model was made from
+    lexicon: Lexicon | None = None  # of a segmenter
 
     @classmethod
-    def plan(
-        cls, settings: FeatureSettings, train: Sentences, normalize: Normalization, parent: "Features | None"
-    ) -> "Features":
+    def plan(cls, settings: FeatureSettings, train: Sentences, recipe: Recipe, parent: "Features | None") -> "Features":
         """With a parent, its templates and columns stay, so that all of its weights keep their meaning."""
         gazetteers = dict(parent.gazetteers) if parent else {}
         for number, path in enumerate(settings.gazetteers, 1):
-            gazetteers[f"gazetteer{number}"] = Phrases(read_phrases(path), normalize.but(lowercase=True))
+            gazetteers[f"gazetteer{number}"] = Phrases(read_phrases(path), recipe.normalize.but(lowercase=True))
         names = settings.templates
         if names is None:
             names = [*(CHARACTER_TEMPLATES if are_characters(train) else WORD_TEMPLATES)]
+            names += LEXICON_TEMPLATES if recipe.task == "segment" else []
             names += [own for number in range(len(train.features)) for own in _column_templates(feature_name(number))]
             names += [own for name in gazetteers for own in (*grams(name, 1, -1, 1), f"{name}[0] short_shape[0]")]
         inherited = parent.templates.names if parent else []
         return cls(
             Templates([*inherited, *names, *settings.extra_templates] or ["bias"]),
             gazetteers,
-            parent and parent.symbols,
+            parent.symbols if parent else None,
         )
 
     def columns(self, sentences: Sentences) -> dict[str, Column]:
         columns = {WORDS: sentences.words} | {feature_name(n): column for n, column in enumerate(sentences.features)}
         columns |= {name: _match_column(phrases, sentences) for name, phrases in self.gazetteers.items()}
+        columns |= self.lexicon.columns(sentences.words, sentences.offsets) if self.lexicon else {}
         return columns | ({"symbol": self.symbols.column(sentences)} if self.symbols else {})
 
     def to_bundle(self) -> Bundle:
@@ -91,7 +93,8 @@ class Features:
             name: pl.DataFrame(list(phrases.entries.items()), {"phrase": pl.String, "type": pl.String}, orient="row")
             for name, phrases in self.gazetteers.items()
         }
-        own = Bundle({"templates": self.templates.names, "gazetteers": gazetteers}, tables=tables)
+        arrays = {"lexicon": self.lexicon.index.keys} if self.lexicon else {}
+        own = Bundle({"templates": self.templates.names, "gazetteers": gazetteers}, arrays, tables)
         return own | self.symbols.to_bundle() if self.symbols else own
 
     @classmethod
@@ -101,7 +104,8 @@ class Features:
             for name, normalize in bundle.facts["gazetteers"].items()
         }
         symbols = Symbols.from_bundle(bundle) if "symbols" in bundle.tables else None
-        return cls(Templates(bundle.facts["templates"]), gazetteers, symbols)
+        lexicon = Lexicon(KeyIndex(bundle.arrays["lexicon"])) if "lexicon" in bundle.arrays else None
+        return cls(Templates(bundle.facts["templates"]), gazetteers, symbols, lexicon)
 
 
 def _match_column(phrases: Phrases, sentences: Sentences) -> Column:

@@ -78,7 +78,7 @@ class Hmm(Tagger[HmmSettings]):
         return [result.log_partition for result in self.tag(inputs)]
 
     def to_crf(self) -> "Crf":
-        """A CRF with the same P(Y | X): an indicator feature per symbol and transition, weighted by its log-probability."""
+        """A CRF with the same P(Y | X): a feature per symbol and transition, weighted by its log-probability."""
         from seqloom.predictors.tagging.crf import Crf
 
         return Crf.from_hmm(self)

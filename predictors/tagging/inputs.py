@@ -73,7 +73,7 @@ class Batch:
         pinned = _pinned(pins, self.bounds, tagset) if pins is not None else None
         allowed = tagset.compatible(pinned) if pinned else np.ones((self.units.tokens, len(tagset)), np.bool_)
         if matches:
-            before = ragged.offsets_of(~allowed.all(axis=1))
+            before = ragged.offsets_of((~allowed).sum(axis=1))
             free = np.flatnonzero(before[matches.ends] == before[matches.starts])
             tokens, states = tagset.states_of(Spans(matches.starts[free], matches.ends[free], matches.types.take(free)))
             allowed[tokens] = states

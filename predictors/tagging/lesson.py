@@ -26,7 +26,7 @@ class Lesson:
         lacking = sentences.labels.test(
             lambda label: label == UNLABELLED or (sentences is self.dev and label not in known)
         )
-        return ragged.row_sums(lacking, sentences.offsets) == 0
+        return ~ragged.row_sums(lacking, sentences.offsets).astype(np.bool_)
 
     def _states(self, sentences: Sentences) -> Ints:
         assert sentences.labels is not None

@@ -98,7 +98,7 @@ class Decoding:
         watched = tokens, np.concatenate([states[steps - 1], twins[has_twin]]), states[tokens], np.zeros(len(tokens))
         merged = [np.concatenate(pair) for pair in zip(watched, self.scores.edges, strict=True)]
         order = np.argsort(merged[0], kind="stable")
-        found = chain.posterior(self.scores._replace(edges=chain.Edges(*(part[order] for part in merged))))
+        found = chain.posterior(self.scores._replace(edges=chain.Edges._make(part[order] for part in merged)))
         pairs, marginals = found.edges[np.argsort(order)], found.marginals
         opening = marginals[starts, states[starts]] + np.where(twins >= 0, marginals[starts, twins], 0)
         before, joint = marginals[steps - 1, states[steps - 1]].astype(np.float64), pairs[: len(steps)]
@@ -124,7 +124,9 @@ class Decoding:
 
     @cached_property
     def probabilities(self) -> list[float]:
-        return np.exp(np.minimum(ragged.row_sums(self.totals, self.batch.inputs) - self.log_partitions, 0)).tolist()  # type: ignore[no-any-return]
+        return list(
+            np.exp(np.minimum(ragged.row_sums(self.totals, self.batch.inputs) - self.log_partitions, 0)).tolist()
+        )
 
     @cached_property
     def marginals(self) -> Floats:
@@ -166,7 +168,7 @@ class Decoding:
 
 
 class Tagged:
-    """One input with its best labels. From a segmenter, `tokens` are words and each tag spells a word's B, M, E or S."""
+    """One input with its best labels. A segmenter's `tokens` are words, with tags such as `S`, `BE` and `BME`."""
 
     __slots__ = ("_decoding", "_row", "tags", "tokens")
 

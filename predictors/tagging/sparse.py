@@ -140,7 +140,8 @@ class Fit:
         assert gold is not None
         seen = np.zeros((len(counts), (size + 7) // 8), np.uint8)
         pairs = (np.arange(len(gold)), gold) if gold.ndim == 1 else np.nonzero(gold & ~gold.all(axis=1, keepdims=True))
-        rows.mark_seen(examples.attributes, *(np.ascontiguousarray(part, np.int64) for part in pairs), seen)
+        tokens, labels = (np.ascontiguousarray(part, np.int64) for part in pairs)
+        rows.mark_seen(examples.attributes, tokens, labels, seen)
         seen[counts < self.settings.min_count] = 0
         if inherited:
             owners, tags = inherited.parent.linear.owners(), inherited.states[inherited.parent.linear.tags]

@@ -115,7 +115,8 @@ def test_tag_writes_other_formats(command, models, model, to, expected):
 
 def test_tagging_a_column_file_keeps_its_other_columns_and_rows(command, models, file):
     rest = "\tx\tA=b\t0\troot\t_\tM=1\n"
-    text = f"# newdoc\n# text = Oslo saw\n1-2\tOslosaw\t_\t_{rest}1\tOslo\to\t{{}}{rest}1.1\te\te\tX{rest}2\tsaw\tsee\t{{}}{rest}\n"
+    text = f"# newdoc\n# text = Oslo saw\n1-2\tOslosaw\t_\t_{rest}"
+    text += f"1\tOslo\to\t{{}}{rest}1.1\te\te\tX{rest}2\tsaw\tsee\t{{}}{rest}\n"
     assert command("tag", models / "pos", "--to", "conllu", input=text.format("_", "X")).stdout == text.format(
         "PROPN", "VERB"
     )

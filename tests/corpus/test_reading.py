@@ -57,7 +57,8 @@ def test_tokens_stay_as_typed(file):
 
 def test_conllu_reads_words_only(file):
     rest = "\t_" * 6
-    text = f"# text = don't _\n1-2\tdon't\t_\t_{rest}\n1\tdo\t_\tAUX{rest}\n2\tn't\t_\tPART{rest}\n2.1\tx\t_\tX{rest}\n3\t_\t_\tSYM{rest}\n"
+    text = f"# text = don't _\n1-2\tdon't\t_\t_{rest}\n1\tdo\t_\tAUX{rest}\n2\tn't\t_\tPART{rest}\n"
+    text += f"2.1\tx\t_\tX{rest}\n3\t_\t_\tSYM{rest}\n"
     assert read(file(text)) == [(["do", "n't", "_"], ["AUX", "PART", "SYM"])]
 
 

@@ -92,7 +92,8 @@ def test_a_one_shot_process_leaves_every_task_in_prefects_database(corpus, home)
     with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
         tasks = dict(database.execute("select name, state_type from task_run where flow_run_id = ?", [flow_run]))
         artifacts = database.execute("select key, type from artifact where flow_run_id = ?", [flow_run]).fetchall()
-    names = "ingest toy.conllu,tokenize toy.conllu,vocabulary,count n-grams,n-gram statistics,learn tokenizer,train hmm,evaluate hmm,record hmm,compare"
+    names = "ingest toy.conllu,tokenize toy.conllu,vocabulary,count n-grams,n-gram statistics,"
+    names += "learn tokenizer,train hmm,evaluate hmm,record hmm,compare"
     assert tasks == dict.fromkeys(names.split(","), "COMPLETED") and ("leaderboard", "table") in artifacts
 
 

@@ -81,8 +81,7 @@ def test_laplace_follows_its_formula(toy):
     outcomes = len({word for words in toy.words for word in words}) + 2
     path = ["<s>", "the", "Oslo", "<unk>", ".", "</s>"]
     expected = sum(
-        math.log((pairs[pair] + 0.5) / (contexts[pair[0]] + 0.5 * outcomes))
-        for pair in itertools.pairwise(path)
+        math.log((pairs[pair] + 0.5) / (contexts[pair[0]] + 0.5 * outcomes)) for pair in itertools.pairwise(path)
     )
     assert seqloom.Laplace.fit(toy.words, k=0.5).score([["the", "Oslo", "zebra", "."]])[0].log_prob == pytest.approx(
         expected

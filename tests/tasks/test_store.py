@@ -47,7 +47,7 @@ def test_small_files_share_shards_that_a_new_file_hardly_disturbs(file, tmp_path
     before = make_plan(Config(source=tmp_path)).shards
     file("something new", "part51.txt")
     assert 3 < len(before) < 30
-    assert len(set(make_plan(Config(source=tmp_path)).shards) - set(before)) == 1
+    assert sum(shard not in before for shard in make_plan(Config(source=tmp_path)).shards) == 1
 
 
 def test_files_named_dev_or_test_are_never_trained_on(file, tmp_path):
