@@ -90,7 +90,7 @@ def crf(data):
         seqloom.load(ours),
     )
     seconds = best_of(5, lambda: tagger.tag(tokens), lambda: [peer.tag(peer_features(own)) for own in tokens])
-    note = f"{sum(map(len, tokens)) / seconds[0]:,.0f} tokens/s, with {len(tagger.features.templates)} templates against {len(WINDOW)}"
+    note = f"{sum(map(len, tokens)) / seconds[0]:,.0f} tokens/s"
     row("CRF tagging from token strings", seconds[0], "python-crfsuite", seconds[1], note)
 
 

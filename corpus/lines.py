@@ -5,12 +5,13 @@ import codecs
 import gzip
 import io
 import lzma
+import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
@@ -21,13 +22,13 @@ BLOCK_BYTES = 16 << 20
 MAX_LINE_CHARACTERS = 64_000_000
 
 
-def _open_zstd(path: Path) -> Any:
+def _open_zstd(path: Path, mode: str = "rb") -> Any:
     import pyarrow
 
-    return pyarrow.input_stream(path, compression="zstd")
+    return (pyarrow.input_stream if mode == "rb" else pyarrow.output_stream)(path, compression="zstd")
 
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _open_zstd}
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _open_zstd}
 
 
 def compression(path: Path) -> str:
@@ -80,6 +81,22 @@ def _read_blocks(path: Path, size: int) -> Iterator[bytes]:
         message = f"{cause}. Check the path." if cause else f"it cannot be unpacked ({error}). Copy it again."
         raise InputError.at(display_name(path), None, message) from None
     yield b""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears whole or not at all, compressed if its name says so."""
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _OPENERS.get(compression(path), open)(scratch, "wb") as stream:
+            yield stream
+        scratch.replace(path)
+    except OSError as error:
+        raise InputError.at(path, None, f"{error.strerror}. Choose another path.") from None
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def is_blank() -> pl.Expr:

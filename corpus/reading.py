@@ -1,11 +1,12 @@
 """Picks a file's format and columns, and reads it as sentences."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from seqloom.corpus import columns, slash
+from seqloom.corpus import columns, documents, slash
 from seqloom.corpus.lines import BLOCK_BYTES, display_name, is_blank, plain_suffix, read_lines, whole_sentences
 from seqloom.corpus.schemes import UNLABELLED, forms_spans
 from seqloom.corpus.sources import find_files
@@ -15,7 +16,6 @@ from seqloom.settings.errors import InputError
 SAMPLE_BYTES = 256 << 10
 _SAMPLE_LINES, _SAMPLE_FILES = 2000, 20
 COLUMN_SUFFIXES = {".conll", ".iob", ".iob2", ".bio", ".bioes", ".bmes"}
-_TABLE_SUFFIXES = {".csv", ".json", ".jsonl", ".parquet"}
 
 
 def first_lines(path: Path, encoding: str) -> pl.DataFrame | None:
@@ -39,8 +39,13 @@ def sample_lines(paths: Sequence[Path], encoding: str) -> pl.DataFrame:
 
 def settle(paths: Sequence[Path], reading: Reading, labelled: bool = True, like: Layout | None = None) -> Layout:
     """Fills in whatever `reading` leaves to the data, for files of one kind."""
-    if not reading.format and plain_suffix(paths[0]) in _TABLE_SUFFIXES:
-        raise InputError.at(paths[0], None, "tables and JSON are not read. Export the text, or use --format text.")
+    if reading.format in ("csv", "tsv") or (not reading.format and plain_suffix(paths[0]) == ".csv"):
+        raise InputError.at(
+            paths[0], None, "a table of numbers needs --task forecast. For text, use JSON Lines or Parquet."
+        )
+    if (kind := reading.format or documents.format_of(paths[0])) in ("jsonl", "parquet"):
+        column = reading.text_column or (like.text_column if like and like.is_text else None)
+        return Layout.parse(reading.subset(Reading)).but(format=kind, text_column=column)
     return settle_on(sample_lines(paths, reading.encoding), paths[0], reading, labelled, like)
 
 
@@ -114,7 +119,10 @@ def read_sentences(path: Path, layout: Layout, block_bytes: int = BLOCK_BYTES) -
 
     In token formats `text` is null unless the file gives the untokenized sentence.
     """
-    blocks = read_lines(path, layout.encoding, block_bytes)
+    if layout.format in ("jsonl", "parquet"):
+        blocks = documents.read_text_lines(path, layout.format, layout.text_column, layout.encoding)
+    else:
+        blocks = read_lines(path, layout.encoding, block_bytes)
     return (sentences for _, sentences in parse_blocks(blocks, layout, display_name(path)))
 
 
@@ -123,7 +131,7 @@ def parse_blocks(
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Lines, and the sentences in them."""
     for lines in whole_sentences(blocks, name) if layout.width else blocks:
-        if layout.format == "text":
+        if layout.is_text:
             yield lines, lines if layout.keep_blank_lines else lines.filter(~is_blank())
             continue
         sentences = columns.read_sentences(lines, layout, name) if layout.width else slash.read_sentences(lines, name)
@@ -132,6 +140,15 @@ def parse_blocks(
                 pl.col("labels").list.eval(pl.element().replace(layout.unlabelled, UNLABELLED))
             )
         yield lines, sentences
+
+
+def sample_text(layouts: dict[Path, Layout]) -> pl.Series:
+    """The first lines of raw text in these files."""
+    found = pl.Series(dtype=pl.String)
+    for path, layout in islice(layouts.items(), _SAMPLE_FILES):
+        for block in islice(filter(len, read_sentences(path, layout, SAMPLE_BYTES)), int(len(found) < _SAMPLE_LINES)):
+            found.append(block["text"].head(10 * _SAMPLE_LINES))
+    return found
 
 
 def read_texts(sources: Iterable[str], encoding: str) -> Iterator[str | list[str]]:

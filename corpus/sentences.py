@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, pairwise
+from itertools import chain, count, pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +39,14 @@ class Column:
         present = np.bincount(codes) > 0
         return cls(list(map(chr, np.flatnonzero(present).tolist())), (np.cumsum(present, dtype=np.int32) - 1)[codes])
 
+    @classmethod
+    def joined(cls, parts: Sequence["Column"]) -> Self:
+        every = cls.of([value for part in parts for value in part.values])
+        tables = np.split(every.ids, np.cumsum([len(part.values) for part in parts]))
+        return cls(
+            every.values, np.concatenate([table.take(part.ids) for table, part in zip(tables, parts, strict=False)])
+        )
+
     def renamed(self, values: Sequence[str]) -> "Column":
         """Each value replaced by its counterpart; those that become equal are merged."""
         merged = Column.of(values)
@@ -58,7 +66,7 @@ class Column:
 
     def lookup(self, index: dict[str, int], missing: int = -1) -> Ints:
         """Each token's number in `index`."""
-        return np.array([index.get(value, missing) for value in self.values], np.int32)[self.ids]
+        return np.fromiter(map(index.get, self.values, repeat(missing)), np.int32, len(self.values)).take(self.ids)
 
     def test(self, holds: Callable[[str], bool]) -> NDArray[np.bool_]:
         return np.fromiter(map(holds, self.values), np.bool_, len(self.values))[self.ids]
@@ -92,8 +100,8 @@ class Sentences:
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame, words: Column | None = None) -> Self:
-        """From lists of `tokens` (unless `words` is given), `labels` and features, as the readers make them."""
-        lengths = frame["ids" if words else "tokens"].list.len().to_numpy()
+        """From lists of `tokens` (or `words`, and each row's `length`), of `labels` and of features."""
+        lengths = (frame["length"] if words else frame["tokens"].list.len()).to_numpy()
         lists = {
             name: Column.from_series(frame[name].explode())
             for name, kind in frame.schema.items()

@@ -1,26 +1,17 @@
-"""Token shards: a folder with `sentences.parquet`, whose `ids` point into the shard's own `types.parquet`."""
+"""Token shards: a folder of three tables.
 
+`sentences` has a row per sentence, with its `split` and `length`. `ids` has a row per token, which points into the
+shard's own `types`.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from seqloom.corpus import splits, tokenizers
-from seqloom.corpus.sentences import Column, Sentences, encode
-from seqloom.settings.data import Recipe
-
-
-def cut(sentences: pl.DataFrame, recipe: Recipe, segment: tokenizers.Segment | None = None) -> pl.DataFrame:
-    """Gives read sentences their `tokens`. Those of a tagger stay as they are written: it normalizes them itself."""
-    if recipe.task == "lm":
-        sentences = tokenizers.segmented(sentences, segment)
-        tokens = tokenizers.model_tokens(sentences, recipe)
-    elif "tokens" in sentences:
-        return sentences if recipe.task == "tag" else sentences.select("line", "tokens")
-    else:
-        tokens = tokenizers.tokenize(pl.col("text"), "whitespace")
-    cut_up = sentences.lazy().select("line", tokens=tokens)
-    return (cut_up if recipe.layout.keep_blank_lines else cut_up.filter(pl.col("tokens").list.len() > 0)).collect()
+from seqloom.corpus import splits
+from seqloom.corpus.sentences import Column, Ints, Sentences, encode
 
 
 def plain_text(sentences: pl.DataFrame) -> pl.Series:
@@ -28,54 +19,67 @@ def plain_text(sentences: pl.DataFrame) -> pl.Series:
 
 
 def write_shard(
-    folder: Path, sentences: pl.DataFrame, split: str, holdout: splits.Holdout
+    folder: Path, rows: pl.DataFrame, words: Column, split: str, holdout: splits.Holdout
 ) -> dict[str, dict[str, int]]:
-    """Stores tokenized sentences of one split, less what `holdout` takes from it. Returns each split's size."""
+    """Stores sentences of one split, less what `holdout` takes from it. Returns each split's size.
+
+    `rows` has each one's `length` in `words`, its `plain` text, and whatever else is to be kept.
+    """
     if holdout.dev or holdout.test:
-        sentences = sentences.hstack(splits.assign(plain_text(sentences), holdout))
+        rows = rows.hstack(splits.assign(rows["plain"], holdout))
+        counts = Column(words.values, words.ids[_tokens_of(rows, rows["split"] == "train")]).counts()
     else:
-        sentences = sentences.with_columns(split=pl.lit(split, pl.Enum(splits.SPLITS)), key=pl.lit(None, pl.UInt64))
-    types, ids = encode(sentences["tokens"].explode())
-    lengths = sentences["tokens"].list.len()
-    is_train = np.repeat((sentences["split"] == "train").to_numpy(), lengths.to_numpy())
-    counts = np.bincount(ids.to_numpy()[is_train], minlength=len(types))
-    pl.DataFrame({"token": types, "count": counts}).write_parquet(folder / "types.parquet")
-    sentences.drop("tokens").with_columns(ids=as_lists(ids, lengths)).write_parquet(folder / "sentences.parquet")
-    sizes = sentences.group_by("split").agg(sentences=pl.len(), tokens=pl.col("tokens").list.len().sum())
+        rows = rows.with_columns(split=pl.lit(split, pl.Enum(splits.SPLITS)), key=pl.lit(None, pl.UInt64))
+        counts = words.counts() * (split == "train")
+    tables = {"sentences": rows.drop("plain"), "ids": pl.DataFrame({"id": words.ids})}
+    tables["types"] = pl.DataFrame({"token": pl.Series(words.values, dtype=pl.String), "count": counts})
+    pl.collect_all(
+        [
+            table.lazy().sink_parquet(folder / f"{name}.parquet", compression="lz4", statistics=False, lazy=True)
+            for name, table in tables.items()
+        ]
+    )
+    sizes = rows.group_by("split").agg(sentences=pl.len(), tokens=pl.col("length").sum())
     return {size.pop("split"): size for size in sizes.to_dicts()}
 
 
-def as_lists(flat: pl.Series, lengths: pl.Series) -> pl.Series:
-    import pyarrow
+def _tokens_of(rows: pl.DataFrame, wanted: pl.Series) -> np.ndarray[tuple[int, ...], np.dtype[np.bool_]] | slice:
+    return slice(None) if wanted.all() else np.repeat(wanted.to_numpy(), rows["length"].to_numpy())
 
-    offsets = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
-    return pl.Series(pyarrow.LargeListArray.from_arrays(offsets, flat.to_numpy()))
+
+def _read(folder: Path, table: str) -> pl.DataFrame:
+    return pl.read_parquet(folder / f"{table}.parquet", glob=False)
 
 
 def read_types(folder: Path) -> pl.DataFrame:
     """`token`, and its `count` in the training split."""
-    return pl.read_parquet(folder / "types.parquet", glob=False)
+    return _read(folder, "types")
 
 
-def scan(folder: Path, *wanted: str) -> pl.LazyFrame:
-    return pl.scan_parquet(folder / "sentences.parquet", glob=False).filter(pl.col("split").is_in(wanted))
-
-
-def read_split(folders: list[Path], *wanted: str) -> Sentences:
-    """The sentences of the wanted splits in file order, with a dictionary of their own words only.
+def read_ids(folders: list[Path], *wanted: str) -> Iterator[tuple[pl.DataFrame, Ints]]:
+    """The rows and ids of the wanted splits in each shard.
 
     Blocks of running text may repeat a sentence of an earlier split; dev and test leave such sentences out.
     """
-    types = [read_types(folder)["token"] for folder in folders]
+    every, earlier = [_read(folder, "sentences") for folder in folders], splits.SPLITS[: splits.SPLITS.index(wanted[0])]
+    seen = pl.concat([rows.filter(pl.col("split").is_in(earlier))["key"] for rows in every]).drop_nulls()
+    for folder, rows in zip(folders, every, strict=True):
+        kept = rows["split"].is_in(wanted) & ~rows["key"].is_in(seen.implode()).fill_null(False)
+        yield (
+            rows.filter(kept),
+            _read(folder, "ids")["id"].to_numpy()[_tokens_of(rows, kept)] if kept.any() else np.empty(0, np.int32),
+        )
+
+
+def merge_types(types: list[pl.Series]) -> tuple[pl.Series, list[Ints]]:
+    """One dictionary for several, and the new number of each one's entries."""
     values, renumbered = encode(pl.concat(types))
-    earlier = splits.SPLITS[: splits.SPLITS.index(wanted[0])]
-    seen = pl.concat([scan(folder, *earlier).select("key") for folder in folders]).drop_nulls().collect()
-    frames = [
-        scan(folder, *wanted).collect().join(seen, "key", how="anti", maintain_order="left") for folder in folders
-    ]
-    tables = np.split(renumbered.to_numpy().astype(np.int32), np.cumsum([len(own) for own in types])[:-1])
-    ids = np.concatenate(
-        [table[frame["ids"].explode().to_numpy()] for table, frame in zip(tables, frames, strict=True)]
-    )
-    words = Column(values.to_list(), ids).take(slice(None))
-    return Sentences.from_frame(pl.concat(frames, how="diagonal"), words)
+    return values, np.split(renumbered.to_numpy().astype(np.int32), np.cumsum([len(own) for own in types])[:-1])
+
+
+def read_split(folders: list[Path], *wanted: str) -> Sentences:
+    """The sentences of the wanted splits in file order, with a dictionary of their own words only."""
+    values, tables = merge_types([read_types(folder)["token"] for folder in folders])
+    frames, ids = zip(*read_ids(folders, *wanted), strict=True)
+    words = Column(values.to_list(), np.concatenate([table.take(own) for table, own in zip(tables, ids, strict=True)]))
+    return Sentences.from_frame(pl.concat(frames, how="diagonal"), words.take(slice(None)))

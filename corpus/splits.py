@@ -4,6 +4,8 @@ A sentence's place in [0, 1) depends on its text alone, without labels, case or 
 the high end. As a corpus grows the ends only shrink, so no training sentence ever moves into dev or test.
 """
 
+import re
+import unicodedata
 import zlib
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ import polars as pl
 from seqloom.settings.data import SplitSettings
 
 SPLITS = ("train", "dev", "test")
+_WIDE_SPACE = re.compile("[\x85\u1680\u2028\u2029]")  # NFKC has made plain spaces of the others
 _BLOCK_CHARACTERS = 2000  # the mean length of a block of running text
 
 
@@ -33,7 +36,8 @@ def held_out_share(characters: int, settings: SplitSettings) -> float:
 
 def text_keys(text: pl.Series) -> pl.Series:
     """64 bits per sentence: CRC-32 and Adler-32 of its bare text, mixed by SplitMix64's finalizer."""
-    bare = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", "").cast(pl.Binary).to_list()
+    joined = unicodedata.normalize("NFKC", text.str.join("\n")[0]).lower()
+    bare = _WIDE_SPACE.sub("", joined).encode().translate(None, b" \t\r\f\v").split(b"\n")[: len(text)]
     high, low = (np.fromiter(map(checksum, bare), np.uint64, len(bare)) for checksum in (zlib.crc32, zlib.adler32))
     keys = high << np.uint64(32) | low
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -49,5 +53,7 @@ def assign(text: pl.Series, holdout: Holdout) -> pl.DataFrame:
         opens_block = (key % _BLOCK_CHARACTERS) < pl.col("characters")
         place = pl.when(opens_block).then(place).forward_fill().fill_null(0.5)
     split = pl.when(place < holdout.dev).then(pl.lit("dev")).when(place >= 1 - holdout.test).then(pl.lit("test"))
-    sentences = pl.DataFrame({"key": text_keys(text), "characters": text.str.count_matches(r"\S")})
+    sentences = pl.DataFrame(
+        {"key": text_keys(text), "characters": text.str.len_chars() - text.str.count_matches(" ", literal=True)}
+    )
     return sentences.select(split=split.otherwise(pl.lit("train")).cast(pl.Enum(SPLITS)), key=key)

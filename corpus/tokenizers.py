@@ -36,9 +36,15 @@ def normalize(text: pl.Expr, settings: Normalization) -> pl.Expr:
     return text
 
 
+def is_normal(text: str, settings: Normalization) -> bool:
+    """A quick check that `normalize` has nothing to do."""
+    if settings.lowercase or settings.digits or settings.letters_only:
+        return False
+    return unicodedata.is_normalized("NFKC" if settings.width else "NFC", text)
+
+
 def normalize_words(words: Column, settings: Normalization) -> Column:
-    only_unicode = not (settings.lowercase or settings.digits or settings.letters_only)
-    if only_unicode and unicodedata.is_normalized("NFKC", " ".join(words.values)):
+    if is_normal(" ".join(words.values), settings):
         return words
     rewritten = pl.select(normalize(pl.lit(pl.Series(words.values, dtype=pl.String)), settings))
     return words.renamed(rewritten.to_series().to_list())
@@ -46,10 +52,15 @@ def normalize_words(words: Column, settings: Normalization) -> Column:
 
 def tokenize(text: pl.Expr, tokenizer: str) -> pl.Expr:
     """A list of tokens. `char` keeps one space between words. Marks that frame a line, `<s> … </s>`, are dropped."""
-    text = text.str.strip_chars().str.strip_prefix(START).str.strip_suffix(END)
     if tokenizer == "char":
-        text = text.str.strip_chars().str.replace_all(r"\s+", " ")
-    return text.str.extract_all(PATTERNS[tokenizer])
+        text = text.str.strip_chars().str.strip_prefix(START).str.strip_suffix(END).str.strip_chars()
+        return text.str.replace_all(r"\s+", " ").str.extract_all(PATTERNS[tokenizer])
+    edge = r"\s+" if tokenizer == "whitespace" else r"\s*"
+    return (
+        text.str.replace_all(rf"^\s*{START}(?:{edge}|$)", "")
+        .str.replace(rf"(?:^|{edge}){END}\s*$", "")
+        .str.extract_all(PATTERNS[tokenizer])
+    )
 
 
 def segmented(sentences: pl.DataFrame, segment: Segment | None) -> pl.DataFrame:

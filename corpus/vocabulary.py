@@ -1,13 +1,16 @@
 """Words in order of falling frequency, and the three marks of a language model."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from seqloom.corpus.sentences import Column, Ints
-from seqloom.corpus.tokenizers import END, START, UNKNOWN
-from seqloom.settings.data import VocabularySettings
+from seqloom.corpus.lines import read_lines
+from seqloom.corpus.sentences import Column, Ints, Sentences
+from seqloom.corpus.tokenizers import END, START, UNKNOWN, normalize_words
+from seqloom.settings.data import Recipe, VocabularySettings
+from seqloom.settings.errors import InputError
 
 UNKNOWN_ID, END_ID = 0, 1
 
@@ -22,13 +25,34 @@ class Vocabulary:
         self.table = table
 
     @classmethod
-    def build(cls, counts: pl.DataFrame, sentences: int, settings: VocabularySettings) -> "Vocabulary":
+    def build(
+        cls, counts: pl.DataFrame, sentences: int, settings: VocabularySettings, closed: Sequence[str] | None = None
+    ) -> "Vocabulary":
         """`counts` (`token`, `count`) may name a token more than once. Ties are broken by code point."""
         totals = counts.group_by("token").agg(pl.col("count").cast(pl.Int64).sum())
-        words = totals.filter(~pl.col("token").is_in([UNKNOWN, END, START]), pl.col("count") >= settings.min_count)
+        if closed is None:
+            words = totals.filter(pl.col("count") >= settings.min_count)
+        else:
+            words = (
+                pl.DataFrame({"token": closed}, {"token": pl.String})
+                .unique()
+                .join(totals, "token", how="left")
+                .fill_null(0)
+            )
+        words = words.filter(~pl.col("token").is_in([UNKNOWN, END, START]))
         words = words.sort("count", "token", descending=[True, False])[: settings.max_size]
         unknown = int(totals["count"].sum()) - int(words["count"].sum())
         return cls(pl.concat([pl.DataFrame({"token": [UNKNOWN, END], "count": [unknown, sentences]}), words]))
+
+    @classmethod
+    def of(
+        cls, train: Sentences, settings: VocabularySettings, recipe: Recipe, closed: Sequence[str] | None = None
+    ) -> "Vocabulary":
+        counts = pl.DataFrame({"token": pl.Series(train.words.values, dtype=pl.String), "count": train.words.counts()})
+        return cls.build(counts, len(train), settings, closed_words(settings, recipe, closed))
+
+    def __contains__(self, word: str) -> bool:
+        return self._index.get(word, UNKNOWN_ID) != UNKNOWN_ID
 
     def __len__(self) -> int:
         return len(self.table)
@@ -43,11 +67,20 @@ class Vocabulary:
 
     @cached_property
     def _index(self) -> dict[str, int]:
-        return {token: number for number, token in enumerate(self.tokens) if number != END_ID}
+        return dict(zip(self.tokens, range(len(self)), strict=True)) | {END: UNKNOWN_ID}
 
     def encode(self, words: Column) -> Ints:
         """A mark that is spelt out in the text is an unknown word, so it can never end or start a sentence."""
         return words.lookup(self._index, UNKNOWN_ID)
 
-    def counts(self) -> Ints:
-        return np.asarray(self.table["count"])
+
+def closed_words(settings: VocabularySettings, recipe: Recipe, given: Sequence[str] | None = None) -> list[str] | None:
+    """The given words or those of the settings' file, normalized as the text is. None leaves the vocabulary open."""
+    if given is None and settings.words:
+        blocks = read_lines(Path(settings.words).expanduser(), recipe.layout.encoding)
+        given = [word for lines in blocks for word in lines["text"].str.extract(r"\S+", 0).drop_nulls()]
+    if given is None:
+        return None
+    if isinstance(given, str) or not given:
+        raise InputError("A closed vocabulary is a list of words, or in `vocabulary.words` a file with one a line.")
+    return [*normalize_words(Column.of(given), recipe.normalize).values, *" " * (recipe.tokenizer == "char")]

@@ -23,7 +23,11 @@ class HiddenMarkov(NamedTuple):
 
     @classmethod
     def estimate(cls, counts: Counts) -> "HiddenMarkov":
-        return cls(_log_shares(counts.emissions, 0).astype(np.float32), _log_shares(counts.transitions, 1))
+        emissions, transitions = counts
+        by_tag, by_source = np.einsum("st->t", emissions), transitions.sum(1, keepdims=True)
+        shares = np.multiply(emissions, 1 / np.maximum(by_tag, 1e-300), out=np.empty(emissions.shape, np.float32))
+        with np.errstate(divide="ignore"):
+            return cls(np.log(shares, out=shares), np.log(transitions / np.maximum(by_source, 1e-300)))
 
     def scores(self, symbols: Ints, offsets: Ints) -> chain.Scores:
         """The chain's log Z is then log P(X)."""
@@ -57,11 +61,6 @@ def baum_welch(
             counts = Counts(*(known + weight * found for known, found in zip(prior, counts, strict=True)))
         model = HiddenMarkov.estimate(counts)
         yield model, log_likelihood
-
-
-def _log_shares(counts: Floats, axis: int) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.asarray(np.log(counts / np.maximum(counts.sum(axis, keepdims=True), 1e-300)))
 
 
 @kernel

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from seqloom.models.kernels import Flags, Floats, Ints
+from seqloom.models.kernels import Flags, Floats, Ints, kernel
 
 
-def offsets_of(lengths: Ints) -> Ints:
+def offsets_of(lengths: Ints | Flags) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -22,9 +22,24 @@ def take_rows(offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return ranges(offsets[rows], offsets[rows + 1] - offsets[rows])
 
 
+@kernel
 def row_sums(values: Floats | Ints | Flags, offsets: Ints) -> Floats:
-    lengths = np.diff(offsets)
-    return np.bincount(np.repeat(np.arange(len(lengths)), lengths), values, len(lengths)).astype(np.float64)
+    sums = np.zeros(len(offsets) - 1)
+    for row in range(len(sums)):
+        for at in range(offsets[row], offsets[row + 1]):
+            sums[row] += values[at]
+    return sums
+
+
+@kernel
+def closed(ids: Ints, offsets: Ints, mark: int) -> Ints:
+    """With `mark` after every row."""
+    out = np.empty(len(ids) + len(offsets) - 1, np.int32)
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            out[at + row] = ids[at]
+        out[offsets[row + 1] + row] = mark
+    return out
 
 
 def firsts(offsets: Ints) -> Ints:

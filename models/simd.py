@@ -158,6 +158,31 @@ def prefetch(_: Any, array: Any, index: Any) -> _Lowered:
     return types.void(array, types.intp), lower
 
 
+@intrinsic
+def load_word(_: Any, array: Any, index: Any) -> _Lowered:
+    """Eight bytes of a byte array, as one little-endian number."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(array, types.intp), lower
+
+
+@intrinsic
+def store_word(_: Any, array: Any, index: Any, value: Any) -> _Lowered:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        builder.store(args[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.void(array, types.intp, types.uint64), lower
+
+
+@intrinsic
+def trailing_zeros(_: Any, value: Any) -> _Lowered:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> _Lowered:

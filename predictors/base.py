@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 import polars as pl
+from typing_extensions import TypeVar
 
+from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vocabulary import Vocabulary
 from seqloom.models.progress import Report, silent
@@ -23,20 +25,22 @@ if TYPE_CHECKING:
     from seqloom.predictors.tagging.characters import Cutting
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
+Data = TypeVar("Data", default=Sentences)
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Data]):
     """All that a fit needs besides the model's own settings."""
 
     recipe: Recipe
-    train: Sentences
-    dev: Sentences | None = None  # None: nothing is selected, and settings stay fixed
+    train: Data
+    dev: Data | None = None  # None: nothing is selected, and settings stay fixed
     vocabulary: Vocabulary | None = None  # shared by a run's language models
     cutter: "Cutting | None" = None  # cuts raw text, where no rule does
     device: str = "auto"
     seed: int = 0
     report: Report = silent
+    components: Sequence[Any] = ()  # the models that a mix is made of
     # What only a call from Python can give:
     functions: Sequence[Callable[..., float]] = ()
     parent: "Predictor[Any] | None" = None
@@ -50,12 +54,13 @@ class Predictor(ABC, Generic[OwnSettings]):
     def __init__(self, recipe: Recipe, settings: OwnSettings) -> None:
         self.recipe, self.settings = recipe, settings
         self.tuned: dict[str, Any] = {}  # the settings that training chose, by name
+        self.notes: list[str] = []  # what training has to tell
         self.cutter: Cutting | None = None
         self.insights: dict[str, pl.DataFrame] = {}
 
     @classmethod
     @abstractmethod
-    def learn(cls, job: Job, settings: OwnSettings) -> Self:
+    def learn(cls, job: Job[Any], settings: OwnSettings) -> Self:
         """Trains on prepared data. `fit` is the way in from plain Python values."""
 
     @abstractmethod
@@ -76,7 +81,7 @@ class Predictor(ABC, Generic[OwnSettings]):
         parts = {"cutter": self.cutter.to_bundle()} if self.cutter else {}
         return (
             Bundle(
-                {"model": self.name, **settings, "tuned": self.tuned},
+                {"model": self.name, **settings, "tuned": self.tuned, "notes": self.notes},
                 {},
                 {f"insight_{name}": table for name, table in self.insights.items()},
                 parts,
@@ -87,12 +92,12 @@ class Predictor(ABC, Generic[OwnSettings]):
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> Self:
         model = cls(Recipe.parse(bundle.facts["recipe"]), cls.settings_class.parse(bundle.facts["settings"]))
-        model.tuned = bundle.facts["tuned"]
+        model.tuned, model.notes = bundle.facts["tuned"], bundle.facts["notes"]
         model.insights = {
             name.removeprefix("insight_"): own for name, own in bundle.tables.items() if name.startswith("insight_")
         }
         if part := bundle.parts.get("cutter"):
-            model.cutter = cast("Cutting", registry.model_class(part.facts["model"]).from_bundle(part))
+            model.cutter = registry.from_bundle(part)
         model._unpack_shared(bundle)
         model._unpack(bundle)
         return model
@@ -114,6 +119,8 @@ class Predictor(ABC, Generic[OwnSettings]):
             self.recipe, self.cutter = self.recipe.but(tokenizer="segmenter"), registry.load_segmenter(tokenizer)
 
     def save(self, path: str | PathLike[str]) -> None:
+        if plain_suffix(Path(path)) == ".arpa":
+            raise InputError(f"Only n-gram language models have an ARPA form. Save this {self.name} model as a folder.")
         saved.write(self.to_bundle(), Path(path).expanduser())
 
     @classmethod

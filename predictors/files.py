@@ -7,12 +7,15 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
-from seqloom.corpus import reading, shards, writers
+from seqloom.corpus import documents, reading, writers
 from seqloom.corpus.lines import STDIN, display_name, is_blank, plain_suffix, read_lines
-from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.sentences import Column, Sentences
+from seqloom.corpus.series import read_series
 from seqloom.corpus.sources import find_files
+from seqloom.predictors import preparing
 from seqloom.predictors.base import Predictor
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.settings.data import Layout, Reading
@@ -29,26 +32,40 @@ _ENOUGH_LINES = 20  # to tell columns or word/TAG from lines of text that happen
 
 def require_labels(layouts: dict[Path, Layout]) -> None:
     for path, layout in layouts.items():
-        if layout.format == "text":
+        if layout.is_text:
             remedy = "Name its --format if it has any, or use --task segment for words separated by spaces."
             raise InputError.at(path, None, f"a tagger needs labels, and this reads as plain text. {remedy}")
 
 
 def evaluate_files(model: Predictor[Any], sources: Iterable[str], asked: Reading) -> Evaluation:
-    recipe = model.recipe
+    if (recipe := model.recipe).task == "forecast":
+        parts = [read_series(path, asked, recipe.layout.label_column).values for path in find_files(sources).found]
+        return model.evaluate(np.concatenate(parts))
+    return model.evaluate(read_gold(model, sources, asked))
+
+
+def read_gold(model: Predictor[Any], sources: Iterable[str], asked: Reading) -> Sentences:
+    """Files as this model's training data was read, unless asked otherwise."""
+    recipe, segment = model.recipe, model.cutter.segment if model.cutter else None
     asked = asked.but(keep_blank_lines=asked.keep_blank_lines or recipe.layout.keep_blank_lines)
     layouts = reading.settle_all(find_files(sources).found, asked, recipe.task == "tag", recipe.layout)
     if recipe.task == "tag":
         require_labels(layouts)
     blocks = (block for path, layout in layouts.items() for block in reading.read_sentences(path, layout))
-    frames = [shards.cut(block, recipe, model.cutter.segment if model.cutter else None) for block in blocks]
-    return model.evaluate(Sentences.from_frame(pl.concat(frames, how="diagonal")))
+    frames, parts = zip(*(preparing.cut(block, recipe, segment) for block in blocks), strict=True)
+    return Sentences.from_frame(pl.concat(frames, how="diagonal"), Column.joined(parts))
 
 
 def _open(
     path: Path, asked: Reading, like: Layout, in_columns: bool = False
 ) -> tuple[Layout, Iterator[tuple[pl.DataFrame, pl.DataFrame]]]:
     """Input is raw text unless it is clearly something else. Blank lines count, so that outputs match inputs."""
+    if (kind := asked.format or documents.format_of(path)) in ("jsonl", "parquet"):
+        rows = (
+            pl.DataFrame({"line": own.lines, "text": own.texts.fill_null("")})
+            for own in documents.read_documents(path, kind, asked.text_column, asked.encoding)
+        )
+        return Layout(format="text"), ((own, own) for own in rows)
     blocks, head = read_lines(path, asked.encoding, _BLOCK_BYTES), []
     for block in blocks:
         head.append(block)
@@ -75,9 +92,11 @@ def _open(
     return layout, reading.parse_blocks(chain(head, blocks), layout, display_name(path))
 
 
-def score_file(model: "LanguageModel[Any]", path: Path, asked: Reading) -> Iterator[list["LineScore"]]:
+def score_file(
+    model: "LanguageModel[Any]", path: Path, asked: Reading, per_token: bool = False
+) -> Iterator[list["LineScore"]]:
     _, blocks = _open(path, asked, model.recipe.layout)
-    return model.score_blocks(sentences for _, sentences in blocks)
+    return model.score_blocks((sentences for _, sentences in blocks), per_token=per_token)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Glue between a neural predictor and the training loop."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -8,15 +9,27 @@ from numpy.typing import NDArray
 from torch import nn
 
 from seqloom.models.neural import training
+from seqloom.models.neural.cores import CoreShape
 from seqloom.models.neural.training import Course, Network
-from seqloom.predictors.base import Job
+from seqloom.predictors.base import Job, Predictor
 from seqloom.settings.neural import NeuralSettings
 
-_SCHEDULE_KEYS = {"learning_rate", "weight_decay", "clip", "patience", "average", "precision"}
+_SCHEDULE_KEYS = {"learning_rate", "weight_decay", "clip", "patience", "average", "precision", "optimizer", "schedule"}
+
+
+def choose(model: Predictor[Any], sized: dict[str, Any]) -> dict[str, Any]:
+    """The model's settings, with `sized` values for those left unset. The model remembers these as tuned."""
+    settings: dict[str, Any] = model.settings.model_dump()
+    model.tuned = {key: value for key, value in sized.items() if settings.get(key, 0) is None}
+    return settings | model.tuned
+
+
+def core_shape(kind: str, chosen: dict[str, Any]) -> CoreShape:
+    return CoreShape(kind, **{field.name: chosen[field.name] for field in fields(CoreShape) if field.name in chosen})
 
 
 def train_network(
-    build: Callable[[], Network], course: Course[Network], settings: NeuralSettings, epochs: int, job: Job
+    build: Callable[[], Network], course: Course[Network], settings: NeuralSettings, epochs: int, job: Job[Any]
 ) -> tuple[Network, int]:
     """The trained network, back on the CPU, and the epoch of its weights."""
     device = training.pick_device(job.device)

@@ -11,46 +11,94 @@ from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
     from seqloom.predictors.base import Predictor
+    from seqloom.predictors.saved import Bundle
 
 
 class Entry(NamedTuple):
-    location: str
-    tasks: tuple[str, ...]
+    classes: dict[str, str]  # by task
     is_neural: bool = False
     version: int = 1  # raise it when the same data and settings would give another model
+    is_trainable: bool = True
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(self.classes) if self.is_trainable else ()
 
 
-_LANGUAGE, _TAGGING = ("lm",), ("tag", "segment")
+def _tagger(location: str) -> dict[str, str]:
+    return dict.fromkeys(("tag", "segment"), f"tagging.{location}")
+
+
+def _network(name: str) -> dict[str, str]:
+    return {"lm": f"language.neural:{name}", "forecast": f"forecasting:{name}Forecaster"}
+
+
 MODELS = {
-    "laplace": Entry("language.laplace:Laplace", _LANGUAGE),
-    "gru": Entry("language.gru:Gru", _LANGUAGE, is_neural=True),
-    "hmm": Entry("tagging.hmm:Hmm", _TAGGING),
-    "maxent": Entry("tagging.crf:MaxEnt", _TAGGING),
-    "crf": Entry("tagging.crf:Crf", _TAGGING),
-    "bigru-crf": Entry("tagging.bigru_crf:BigruCrf", _TAGGING, is_neural=True),
-    "cutter": Entry("tagging.cutter:Cutter", ()),  # only ever part of another model
+    "laplace": Entry({"lm": "language.laplace:Laplace"}),
+    "kneser-ney": Entry({"lm": "language.backoff:KneserNey"}),
+    "window": Entry(_network("Window"), is_neural=True),
+    "rnn": Entry(_network("Rnn"), is_neural=True),
+    "gru": Entry(_network("Gru"), is_neural=True),
+    "mix": Entry({"lm": "language.mix:Mix"}),
+    "arpa": Entry({"lm": "language.backoff:Arpa"}, is_trainable=False),
+    "hmm": Entry(_tagger("hmm:Hmm")),
+    "maxent": Entry(_tagger("crf:MaxEnt")),
+    "crf": Entry(_tagger("crf:Crf")),
+    "bigru-crf": Entry(_tagger("bigru_crf:BigruCrf"), is_neural=True),
+    "cutter": Entry(dict.fromkeys(("lm", "tag"), "tagging.cutter:Cutter"), is_trainable=False),
 }
-DEFAULT_MODELS = {"lm": ["laplace", "gru"], "tag": ["hmm", "crf", "bigru-crf"], "segment": ["hmm", "crf"]}
+DEFAULT_MODELS = {
+    "lm": ["kneser-ney", "gru", "mix"],
+    "tag": ["hmm", "crf", "bigru-crf"],
+    "segment": ["hmm", "crf"],
+    "forecast": ["window", "rnn", "gru"],
+}
+_KINDS = {
+    "lm": ("a language model", "score or generate"),
+    "tag": ("a tagger", "tag"),
+    "forecast": ("a forecaster", "forecast"),
+}
 
 
-def model_class(name: str) -> "type[Predictor[Any]]":
-    found: type[Predictor[Any]] = resolve_name(f"seqloom.predictors.{MODELS[name].location}")
+def model_class(name: str, task: str) -> "type[Predictor[Any]]":
+    found: type[Predictor[Any]] = resolve_name(f"seqloom.predictors.{MODELS[name].classes[task]}")
     return found
 
 
-def load(path: str | PathLike[str], functions: Sequence[Callable[..., float]] = ()) -> Any:
-    """Opens a saved model: a `Tagger` or a `LanguageModel`. One trained with feature `functions` needs them again."""
+def from_bundle(bundle: "Bundle") -> Any:
+    return model_class(bundle.facts["model"], bundle.facts["recipe"]["task"]).from_bundle(bundle)
+
+
+def load(path: str | PathLike[str], functions: Sequence[Callable[..., float]] = (), *, encoding: str = "utf-8") -> Any:
+    """Opens a model's folder, or an ARPA file in this encoding. A model with feature `functions` needs them again."""
     from seqloom.predictors import saved
 
-    folder = Path(path).expanduser()
+    if (folder := Path(path).expanduser()).is_file():
+        from seqloom.predictors.language.backoff import Arpa
+
+        return Arpa.open(folder, encoding)
     bundle = saved.read(folder)
     if (name := str(bundle.facts.get("model"))) not in MODELS:
         raise InputError.at(folder, None, f"this seqloom has no model '{name}'. Upgrade seqloom.")
     try:
-        model = model_class(name).from_bundle(bundle)
+        model = from_bundle(bundle)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise saved.damaged(folder, f"{saved.MANIFEST} does not fit its files ({error})") from None
     model.attach(functions)
+    return model
+
+
+def load_for(task: str | None, purpose: str, path: str | PathLike[str], tokenizer: str | None = None) -> Any:
+    """A model of this task, or of any, that cuts text with another tokenizer if one is given."""
+    model = load(path)
+    if task and (own := model.recipe.task.replace("segment", "tag")) != task:
+        raise InputError.at(
+            path,
+            None,
+            f"this {model.name} model is {_KINDS[own][0]}, and cannot {purpose}. Use it with {_KINDS[own][1]}.",
+        )
+    if tokenizer:
+        model.use_tokenizer(tokenizer)
     return model
 
 

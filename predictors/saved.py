@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 from seqloom.settings.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST, _WEIGHTS = "model.json", "weights.safetensors"
+_CHECKED_BYTES = 16 << 20
 
 
 @dataclass
@@ -78,7 +79,23 @@ def read(folder: Path) -> Bundle:
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             raise damaged(folder, f"{name} is missing or has changed")
     tables = {Path(name).stem: pl.read_parquet(folder / name, glob=False) for name in files if name != _WEIGHTS}
-    return Bundle(facts, load_file(folder / _WEIGHTS), tables, {name: read(folder / name) for name in parts})
+    return Bundle(facts, _mapped(folder / _WEIGHTS), tables, {name: read(folder / name) for name in parts})
+
+
+def _mapped(path: Path) -> dict[str, NDArray[Any]]:
+    """Memory-mapped, so that only the pages in use are read, and processes share them. Writes stay private."""
+    data = np.asarray(np.memmap(path, np.uint8, "c"))
+    start = 8 + int(data[:8].view("<u8")[0])
+    entries = json.loads(data[8:start].tobytes()).items()
+    return {
+        name: data[start:][slice(*own["data_offsets"])].view(_numpy_type(own["dtype"])).reshape(own["shape"])
+        for name, own in entries
+    }
+
+
+def _numpy_type(name: str) -> str:
+    """`<f4` for safetensors' `F32`."""
+    return "?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}"
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -106,8 +123,9 @@ def damaged(folder: Path, cause: str) -> InputError:
 
 
 def _checksum(path: Path) -> int:
-    checksum = 0
+    """Of the size and the bytes; of a large file only those at both ends, so that loading need not read it all."""
+    size = path.stat().st_size
     with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+        checksum = zlib.crc32(stream.read(_CHECKED_BYTES), zlib.crc32(str(size).encode()))
+        stream.seek(max(size - _CHECKED_BYTES, stream.tell()))
+        return zlib.crc32(stream.read(), checksum)

@@ -7,10 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqloom.api import evaluate, inspect, train
+    from seqloom.api import evaluate, filter, inspect, mix, train
     from seqloom.models.chain.layer import CrfLayer
-    from seqloom.predictors.language.gru import Gru
+    from seqloom.predictors.forecasting import GruForecaster, RnnForecaster, WindowForecaster
+    from seqloom.predictors.language.backoff import KneserNey
     from seqloom.predictors.language.laplace import Laplace
+    from seqloom.predictors.language.mix import Mix
+    from seqloom.predictors.language.neural import Gru, Rnn, Window
     from seqloom.predictors.registry import load
     from seqloom.predictors.tagging.bigru_crf import BigruCrf
     from seqloom.predictors.tagging.crf import Crf, MaxEnt
@@ -22,19 +25,28 @@ __all__ = [
     "Crf",
     "CrfLayer",
     "Gru",
+    "GruForecaster",
     "Hmm",
     "InputError",
+    "KneserNey",
     "Laplace",
     "MaxEnt",
+    "Mix",
+    "Rnn",
+    "RnnForecaster",
     "SeqloomError",
+    "Window",
+    "WindowForecaster",
     "evaluate",
+    "filter",
     "inspect",
     "load",
+    "mix",
     "train",
 ]
 
 _MODULES = {
-    "api": ("evaluate", "inspect", "train"),
+    "api": ("evaluate", "filter", "inspect", "mix", "train"),
     "models.chain.layer": ("CrfLayer",),
     "predictors.registry": ("load",),
     "settings.errors": ("InputError", "SeqloomError"),
@@ -50,8 +62,9 @@ def __getattr__(name: str) -> Any:
     if name[:1].isupper():
         registry = import_module("seqloom.predictors.registry")
         for model, entry in registry.MODELS.items():
-            if entry.location.endswith(f":{name}"):
-                return registry.model_class(model)
+            for task, location in entry.classes.items():
+                if location.endswith(f":{name}"):
+                    return registry.model_class(model, task)
     raise AttributeError(f"module 'seqloom' has no attribute '{name}'")
 
 

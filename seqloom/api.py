@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqloom.settings.config import Config
-from seqloom.settings.data import Reading
+from seqloom.settings.data import RULES, Reading
 from seqloom.settings.loading import load_config
 
 if TYPE_CHECKING:
@@ -57,3 +58,45 @@ def evaluate(model: "Predictor[Any] | Location", source: Sources, **reading: Any
 
     loaded = registry.load(model) if isinstance(model, str | os.PathLike) else model
     return files.evaluate_files(loaded, Config.parse({"source": source}).source, Reading.parse(reading))
+
+
+def filter(
+    model: Location, source: Sources, out: Location, *, tokenizer: str | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Writes the documents that the model finds fluent to `out/kept`, and the others to `out/rejected`.
+
+    `settings` are `max_perplexity` or `keep`, and how to read the files.
+    """
+    from seqloom.predictors import registry
+    from seqloom.tasks.filtering import FilterSettings, filter_corpus
+    from seqloom.tasks.store import content_digest, digest_of
+
+    asked, loaded = FilterSettings.parse(settings), registry.load_for("lm", "filter", model, tokenizer)
+    paths = (Path(own).expanduser() for own in (model, tokenizer) if own and own not in RULES)
+    identity = digest_of([tokenizer, *map(content_digest, paths)])
+    return filter_corpus(loaded, identity, Config.parse({"source": source}).source, Path(out).expanduser(), asked)
+
+
+def mix(
+    models: Sequence[Location],
+    out: Location,
+    *,
+    dev: Sources | None = None,
+    max_ngrams: int | None = None,
+    weights: Sequence[float] | str | None = None,
+    tokenizer: str | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Interpolates saved models or ARPA files, then prunes, and writes a folder or an ARPA file."""
+    from seqloom.predictors.language.combining import combine
+
+    sources = Config.parse({"source": dev}).source
+    return combine(
+        [Path(own) for own in models],
+        Path(out).expanduser(),
+        sources,
+        Reading.parse(reading),
+        max_ngrams,
+        weights,
+        tokenizer,
+    )

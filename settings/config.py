@@ -13,7 +13,8 @@ from seqloom.settings.data import (
     Task,
     VocabularySettings,
 )
-from seqloom.settings.language_models import GruSettings, LaplaceSettings
+from seqloom.settings.language_models import KneserNeySettings, LaplaceSettings, MixSettings
+from seqloom.settings.networks import GruSettings, RnnSettings, WindowSettings
 from seqloom.settings.taggers import BigruCrfSettings, HmmSettings, LinearSettings
 
 NO_SPLIT = ["none"]
@@ -43,7 +44,11 @@ class Config(Reading):
     statistics: StatisticsSettings = StatisticsSettings()
 
     laplace: LaplaceSettings = LaplaceSettings()
+    kneser_ney: KneserNeySettings = Field(KneserNeySettings(), alias="kneser-ney")
+    window: WindowSettings = WindowSettings()
+    rnn: RnnSettings = RnnSettings()
     gru: GruSettings = GruSettings()
+    mix: MixSettings = MixSettings()
     hmm: HmmSettings = HmmSettings()
     maxent: LinearSettings = LinearSettings()
     crf: LinearSettings = LinearSettings()

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from seqloom.settings.base import Names, Settings
+from seqloom.settings.base import Names, OptionalPath, Settings
 
-Format = Literal["text", "conllu", "conll", "slash"]
-Task = Literal["lm", "tag", "segment"]
+Format = Literal["text", "conllu", "conll", "slash", "jsonl", "parquet", "csv", "tsv"]
+Task = Literal["lm", "tag", "segment", "forecast"]
 Context = Literal["sentence", "stream"]
 Device = Literal["auto", "cpu", "cuda"]
 RULES = ("whitespace", "word", "char")
@@ -41,6 +41,11 @@ class Layout(Reading):
     """A reading with nothing left to pick."""
 
     width: int = 0  # columns in each row
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds raw text, and no gold tokens."""
+        return self.format in ("text", "jsonl", "parquet")
 
 
 class Normalization(Settings):
@@ -86,6 +91,7 @@ class SplitSettings(Settings):
 class VocabularySettings(Settings):
     min_count: int = Field(1, ge=1, description="Rarer training words are unknown to language models.")
     max_size: int | None = Field(None, ge=1, description="Most words kept, not counting the end and unknown marks.")
+    words: OptionalPath = Field(None, description="A closed vocabulary: a file whose lines each start with a word.")
 
 
 class StatisticsSettings(Settings):

@@ -1,11 +1,10 @@
-"""Settings of the language models."""
+"""Settings of the n-gram models, and of mixing."""
 
-from typing import Literal
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, field_validator
 
-from seqloom.settings.base import Settings
-from seqloom.settings.neural import NeuralSettings
+from seqloom.settings.base import Names, Settings, as_list
 
 
 class LaplaceSettings(Settings):
@@ -13,15 +12,31 @@ class LaplaceSettings(Settings):
     k: float | None = Field(None, gt=0, description="Added to every count. Unset: the best on dev.")
 
 
-class GruSettings(NeuralSettings):
-    hidden: int | None = Field(None, ge=1, description="Size of the state. Unset: sized to the corpus.")
-    layers: int = Field(1, ge=1, description="Stacked recurrent layers.")
-    reset: Literal["after", "before"] = Field("after", description="Apply the reset gate after or before W_hh.")
-    tied: bool = Field(True, description="Share the input and output word vectors.")
-    dropout: float | None = Field(None, ge=0, lt=1, description="Variational dropout. Unset: sized to the corpus.")
-    weight_dropout: float = Field(0.2, ge=0, lt=1, description="Dropout of the recurrent weights.")
-    window: int = Field(32, ge=1, description="Steps of truncated backpropagation.")
-    batch_tokens: int = Field(1024, ge=1, description="Tokens per update.")
-    shortlist: int = Field(50_000, ge=1, description="Most words with a vector of their own.")
-    learning_rate: float = Field(0.004, gt=0, description="Peak learning rate.")
-    weight_decay: float = Field(0.1, ge=0, description="Decoupled weight decay.")
+class KneserNeySettings(Settings):
+    order: int | None = Field(None, ge=1, le=64, description="Length of the n-grams. Unset: 5, or 7 for an alphabet.")
+    prune: Annotated[list[NonNegativeInt], BeforeValidator(as_list)] = Field(
+        [],
+        description="Per order, drop n-grams seen this often or less, as in 0,0,1. The last holds for higher orders.",
+    )
+    max_ngrams: int | None = Field(None, ge=1, description="Prune by relative entropy to this many n-grams.")
+
+    @field_validator("prune")
+    @classmethod
+    def _keeps_contexts(cls, thresholds: list[int]) -> list[int]:
+        if thresholds != sorted(thresholds) or any(thresholds[:1]):
+            raise ValueError("start with 0 and never fall, as in 0,0,1; vocabulary.min_count drops rare words")
+        return thresholds
+
+
+class MixSettings(Settings):
+    models: Names = Field([], description="The models to mix. Unset: the run's others.")
+    weights: Annotated[list[NonNegativeFloat], BeforeValidator(as_list)] | None = Field(
+        None, description="One per model. Unset: fitted on dev."
+    )
+
+    @field_validator("weights")
+    @classmethod
+    def _not_all_zero(cls, weights: list[float] | None) -> list[float] | None:
+        if weights and not any(weights):
+            raise ValueError("some weight must be above 0")
+        return weights

@@ -9,8 +9,9 @@ from prefect.artifacts import create_table_artifact
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.results import ModelResult, RunResult, leaderboard, stages_of
 from seqloom.tasks.run import Run
+from seqloom.tasks.scoring import last_epoch
 from seqloom.tasks.store import Artifact, Facts
-from seqloom.tasks.training import write_table
+from seqloom.tasks.tracking import write_table
 
 _VERSION = 1
 
@@ -27,6 +28,7 @@ class Entrant(NamedTuple):
         return ModelResult(
             str(self.shipped.path / "model"),
             self.trained.facts["train_seconds"],
+            last_epoch(self.trained),
             facts["dev"],
             facts["test"],
             self.run_id,
@@ -38,7 +40,9 @@ def compare(run: Run, entrants: list[Entrant]) -> RunResult:
     """Dev ranks the models. Test is only reported."""
     headline: Any = entrants[0].scores.facts.get("headline")
     if ranked := all(entrant.scores.facts["dev"] for entrant in entrants):
-        entrants = sorted(entrants, key=lambda own: own.scores.facts["dev"][headline], reverse=headline != "perplexity")
+        entrants = sorted(
+            entrants, key=lambda own: own.scores.facts["dev"][headline], reverse=headline in ("accuracy", "f1")
+        )
     models = {entrant.name: entrant.result() for entrant in entrants}
     header, rows = leaderboard(models, headline)
     table = pl.DataFrame(rows, header, orient="row")

@@ -11,7 +11,8 @@ import polars as pl
 from seqloom.corpus import counts, reading, shards, splits
 from seqloom.corpus.lines import BLOCK_BYTES
 from seqloom.corpus.sentences import Sentences
-from seqloom.corpus.vocabulary import Vocabulary
+from seqloom.corpus.vocabulary import Vocabulary, closed_words
+from seqloom.predictors import preparing
 from seqloom.settings.errors import InputError
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.plan import Shard
@@ -95,8 +96,8 @@ def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:
 def tokenize(run: Run, part: Part) -> Artifact:
     def build(folder: Path) -> Facts:
         sentences = pl.read_parquet(part.ingested.path / part.file, glob=False)
-        sentences = shards.cut(sentences, run.recipe, run.segmenter and run.segmenter.segment)
-        return shards.write_shard(folder, sentences, part.split, part.holdout)
+        rows, words = preparing.cut(sentences, run.recipe, run.segmenter and run.segmenter.segment)
+        return shards.write_shard(folder, rows, words, part.split, part.holdout)
 
     # A tagger's tokens are stored as written.
     cutting = (
@@ -138,11 +139,13 @@ def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
         if run.recipe.task == "segment":
             _check_segmented(words)
         sentences = sum(shard.facts["train"]["sentences"] for shard in train)
-        vocabulary = Vocabulary.build(words, sentences, run.config.vocabulary)
+        vocabulary = Vocabulary.build(words, sentences, settings, closed_words(settings, run.recipe))
         vocabulary.table.write_parquet(folder / "vocabulary.parquet")
         return {"size": len(vocabulary)}
 
-    return run.store.get("vocabulary", [_VERSIONS["vocabulary"], corpus.digest("train"), run.config.vocabulary], build)
+    settings = run.config.vocabulary
+    inputs = [_VERSIONS["vocabulary"], corpus.digest("train"), settings.but(words=run.plan.digests.get("vocabulary"))]
+    return run.store.get("vocabulary", inputs, build)
 
 
 def _check_segmented(words: pl.DataFrame) -> None:
@@ -158,12 +161,9 @@ def _check_segmented(words: pl.DataFrame) -> None:
 @stage("count n-grams")
 def count_ngrams(run: Run, shard: Artifact) -> Artifact:
     def build(folder: Path) -> Facts:
-        ids, types = (
-            shards.scan(shard.path, "train").select("ids").collect()["ids"],
-            shards.read_types(shard.path)["token"],
-        )
-        found = counts.count_ngrams(ids, types, order, run.recipe.context)
-        _write_tables(found.tables, folder)
+        ((rows, ids),), types = shards.read_ids([shard.path], "train"), shards.read_types(shard.path)["token"]
+        found = counts.count_ngrams(ids, rows["length"].to_numpy(), types, order, run.recipe.context)
+        _write_counts(found, folder)
         return {"head": found.head, "tail": found.tail}
 
     order = run.config.statistics.order
@@ -175,21 +175,18 @@ def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
     settings = run.config.statistics
 
     def read(part: Artifact) -> counts.Counts:
-        tables = [
-            pl.read_parquet(part.path / f"{size}-grams.parquet", glob=False) for size in range(1, settings.order + 1)
-        ]
-        return counts.Counts(tables, part.facts["head"], part.facts["tail"])
+        names = ["types", *(f"{size}-grams" for size in range(1, settings.order + 1))]
+        types, *tables = (pl.read_parquet(part.path / f"{name}.parquet", glob=False) for name in names)
+        return counts.Counts(types["token"], tables, part.facts["head"], part.facts["tail"])
 
     def build(folder: Path) -> Facts:
         from seqloom.tasks import plots
 
-        _write_tables(tables := counts.merge(map(read, counted)), folder)
+        _write_counts(merged := counts.merge(map(read, counted)), folder)
         (report := folder / "report").mkdir()
-        (report / "top-ngrams.json").write_text(
-            json.dumps(counts.top_lists(tables, settings.top), ensure_ascii=False), "utf-8"
-        )
-        plots.zipf(tables, report / "zipf.png")
-        return {f"distinct_{size}_grams": len(table) for size, table in enumerate(tables, 1)}
+        (report / "top-ngrams.json").write_text(json.dumps(merged.top(settings.top), ensure_ascii=False), "utf-8")
+        plots.zipf(merged.tables, report / "zipf.png")
+        return {f"distinct_{size}_grams": len(table) for size, table in enumerate(merged.tables, 1)}
 
     statistics = run.store.get("statistics", [_VERSIONS["statistics"], counted, settings], build)
     run.tracked.log(metrics=statistics.facts)
@@ -197,6 +194,7 @@ def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
     return statistics
 
 
-def _write_tables(tables: list[pl.DataFrame], folder: Path) -> None:
-    for size, table in enumerate(tables, 1):
-        table.write_parquet(folder / f"{size}-grams.parquet", compression="lz4")
+def _write_counts(found: counts.Counts, folder: Path) -> None:
+    found.types.to_frame("token").write_parquet(folder / "types.parquet", compression="lz4")
+    for size, table in enumerate(found.tables, 1):
+        table.write_parquet(folder / f"{size}-grams.parquet", compression="lz4", statistics=False)

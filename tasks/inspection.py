@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from seqloom.corpus import counts, reading, shards, tokenizers
+from seqloom.corpus import counts, reading, tokenizers
 from seqloom.corpus.schemes import UNLABELLED, forms_spans, ill_formed
-from seqloom.corpus.sentences import Sentences, encode
-from seqloom.predictors import registry
+from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.series import read_series
+from seqloom.predictors import preparing, registry
 from seqloom.settings.config import Config
+from seqloom.settings.data import Layout
 from seqloom.settings.errors import InputError
 from seqloom.tasks.plan import corpus_files, make_recipe, settle_task
 
@@ -22,6 +25,8 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
         raise InputError("There is nothing to inspect. Give a file, folder or glob, or a config with 'source:'.")
     notes: list[str] = []
     task, layouts = settle_task(config, corpus_files(config.source, config.encoding, notes))
+    if task == "forecast":
+        return _inspect_series(layouts, notes)
     recipe = make_recipe(config, task, layouts)
     segment = registry.load_segmenter(str(config.tokenizer)).segment if recipe.tokenizer == "segmenter" else None
     labels, rows, broken = Counter[str](), list[pl.DataFrame](), list[str]()
@@ -29,20 +34,18 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
     def counted() -> Iterator[counts.Counts]:
         for path, layout in layouts.items():
             for block in reading.read_sentences(path, layout):
-                block = shards.cut(block, recipe, segment)
-                tokens = block.select(
-                    tokenizers.model_tokens(block, recipe.but(normalize=config.normalize))
-                ).to_series()
-                rows.append(pl.DataFrame({"length": tokens.list.len(), "text": tokens.list.join(" ").hash()}))
+                found, words = preparing.cut(block, recipe, segment)
+                words = words if task == "lm" else tokenizers.normalize_words(words, config.normalize)
+                rows.append(found.select("length", text=pl.col("plain").hash()))
                 if "labels" in block:
                     labels.update(dict(block["labels"].explode().value_counts().iter_rows()))
                     broken.extend(f"{path}, line {line}" for line in _ill_formed_lines(block))
-                types, ids = encode(tokens.explode())
+                types = pl.Series(words.values, dtype=pl.String)
                 yield counts.count_ngrams(
-                    shards.as_lists(ids, tokens.list.len()), types, config.statistics.order, config.context
+                    words.ids, found["length"].to_numpy(), types, config.statistics.order, config.context
                 )
 
-    tables, sentences = counts.merge(counted()), pl.concat(rows)
+    merged, sentences = counts.merge(counted()), pl.concat(rows)
     if repeated := len(sentences) - sentences["text"].n_unique():
         notes.append(f"Sentences that repeat an earlier one: {repeated:,}.")
     if missing := labels.pop(UNLABELLED, 0):
@@ -58,10 +61,27 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
         "files": len(layouts),
         "sentences": len(sentences),
         "tokens": int(sentences["length"].cast(pl.Int64).sum()),
-        "types": len(tables[0]),
+        "types": len(merged.tables[0]),
         "longest_sentence": sentences["length"].max() or 0,
         "labels": dict(sorted(labels.items(), key=lambda item: (-item[1], item[0]))),
-        "top": counts.top_lists(tables, config.statistics.top),
+        "top": merged.top(config.statistics.top),
+        "notes": notes,
+    }
+
+
+def _inspect_series(layouts: dict[Path, Layout], notes: list[str]) -> dict[str, Any]:
+    values, layout = (
+        pl.concat(pl.Series(read_series(*own).values) for own in layouts.items()),
+        next(iter(layouts.values())),
+    )
+    found = {"format": layout.format, "task": "forecast", "label_column": layout.label_column, "points": len(values)}
+    return {
+        **found,
+        "mean": values.mean(),
+        "min": values.min(),
+        "max": values.max(),
+        "labels": {},
+        "top": {},
         "notes": notes,
     }
 

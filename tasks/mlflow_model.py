@@ -9,12 +9,17 @@ import seqloom
 
 
 class SeqloomModel(PythonModel):
-    """Takes lines of raw text, and answers as `seqloom tag` or `seqloom score` does."""
+    """Takes lines of raw text, and answers as `seqloom tag` or `seqloom score` does. A forecaster's are numbers."""
 
     def load_context(self, context: Any) -> None:
         self.model = seqloom.load(context.artifacts["model"])
 
     def predict(self, model_input: list[str], params: dict[str, Any] | None = None) -> list[dict[str, Any]]:  # type: ignore[override]
+        if self.model.recipe.task == "forecast":
+            return [
+                {"forecast": self.model.forecast([*map(float, line.replace(",", " ").split())], 64)}
+                for line in model_input
+            ]
         answer = self.model.score if self.model.recipe.task == "lm" else self.model.tag
         return [result.to_dict() for result in answer(model_input)]
 

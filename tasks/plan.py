@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from seqloom.corpus import reading, tokenizers
-from seqloom.corpus.lines import compression
+from seqloom.corpus import documents, reading, tokenizers
+from seqloom.corpus.lines import compression, plain_suffix
+from seqloom.corpus.series import read_series
 from seqloom.corpus.sources import find_files, named_splits
 from seqloom.corpus.splits import SPLITS
 from seqloom.predictors import registry
@@ -54,14 +55,7 @@ class Plan:
 def make_plan(config: Config) -> Plan:
     notes: list[str] = []
     files = _split_files(config, notes)
-    task, layouts = settle_task(config, files["train"])
-    first = next(iter(layouts.values()))
-    by_split = {
-        split: reading.settle_all(own, config, task == "tag", first)
-        for split, own in files.items()
-        if split != "train" and own
-    }
-    by_split = {"train": layouts, **by_split}
+    task, by_split = _settle(config, files)
     every = {path: layout for own in by_split.values() for path, layout in own.items()}
     if task == "tag":
         require_labels(every)
@@ -70,6 +64,7 @@ def make_plan(config: Config) -> Plan:
         make_recipe(config, task, every),
         list(dict.fromkeys(config.models)) or registry.DEFAULT_MODELS[task],
     )
+    models = _with_components(models, config)
     _check_models(models, task, config)
     for model in models:
         config.settings_of(model).check_columns(len(recipe.layout.feature_columns))
@@ -80,12 +75,55 @@ def make_plan(config: Config) -> Plan:
         }
         for model in models
     }
+    if config.vocabulary.words:
+        digests["vocabulary"] = content_digest(Path(config.vocabulary.words).expanduser())
     if recipe.tokenizer == "segmenter":
         digests["tokenizer"] = content_digest(Path(str(config.tokenizer)).expanduser())
     shards = [shard for split, own in by_split.items() for shard in _group(split, own)]
     held_out = [split for split in SPLITS[1:] if not files[split] and getattr(config, split) != NO_SPLIT]
     name = config.name or _name_of(config.source[0])
     return Plan(config, name, recipe, models, shards, held_out, digests, [describe(recipe, models), *notes])
+
+
+def _settle(config: Config, files: dict[str, list[Path]]) -> tuple[Task, dict[str, dict[Path, Layout]]]:
+    task, layouts = settle_task(config, files["train"])
+    first, others = next(iter(layouts.values())), {split: files[split] for split in SPLITS[1:] if files[split]}
+    if task == "forecast":
+        return task, {"train": layouts} | {
+            split: _settle_series(config, own, first.label_column) for split, own in others.items()
+        }
+    return task, {"train": layouts} | {
+        split: reading.settle_all(own, config, task == "tag", first) for split, own in others.items()
+    }
+
+
+def _settle_series(config: Config, files: list[Path], column: str | None = None) -> dict[Path, Layout]:
+    layouts = {}
+    for path in files:
+        column, kind = (
+            read_series(path, config, column).column,
+            config.format or documents.format_of(path).replace("text", "csv"),
+        )
+        layouts[path] = Layout.parse({"format": kind, "encoding": config.encoding, "label_column": column})
+    return layouts
+
+
+def _with_components(models: list[str], config: Config) -> list[str]:
+    """A mix comes after the models that it is made of."""
+    if "mix" not in models:
+        return models
+    others = [
+        model for model in dict.fromkeys([*models, *config.mix.models]) if model != "mix"
+    ] or registry.DEFAULT_MODELS["lm"][:-1]
+    if (
+        len(mixed := config.mix.models or others) < 2
+        or "mix" in mixed
+        or len(config.mix.weights or mixed) != len(mixed)
+    ):
+        raise InputError(
+            "A mix needs two or more other models, and a weight for each if any: --models kneser-ney,gru,mix."
+        )
+    return [*others, "mix"]
 
 
 def _inputs(key: str, paths: list[str]) -> list[Path]:
@@ -99,7 +137,8 @@ def corpus_files(sources: list[str], encoding: str, notes: list[str]) -> list[Pa
         notes.append(f"Skipped {', '.join(map(str, files.skipped[:10]))}{' and more' * (len(files.skipped) > 10)}.")
     named = {Path(source).expanduser() for source in sources}
     for path in named.intersection(files.found):
-        reading.sample_lines([path], encoding)  # refuses an empty one
+        if documents.format_of(path) != "parquet":
+            reading.sample_lines([path], encoding)  # refuses an empty one
     kept = [path for path in files.found if path in named or not _is_state(path.resolve(), home)]
     if sources and not kept:
         raise InputError.at(sources[0], None, "there are no corpus files here. Check the path.")
@@ -136,40 +175,46 @@ def _split_files(config: Config, notes: list[str]) -> dict[str, list[Path]]:
 
 def settle_task(config: Config, files: list[Path]) -> tuple[Task, dict[Path, Layout]]:
     known = [name for name, entry in registry.MODELS.items() if entry.tasks]
-    for model in config.models:
+    for model in [*config.models, *config.mix.models]:
         if model not in known:
             raise InputError(f"There is no model '{model}'. {suggest(model, known)}")
     options = (
         [config.task] if config.task else registry.MODELS[config.models[0]].tasks if config.models else ["tag", "lm"]
     )
+    is_table = config.format in ("csv", "tsv") or (not config.format and plain_suffix(files[0]) == ".csv")
+    if config.task == "forecast" or (is_table and ("forecast" in options or not (config.task or config.models))):
+        return "forecast", _settle_series(config, files)
+    options = [own for own in options if own != "forecast"]
     layouts = reading.settle_all(files, config, labelled="tag" in options)
-    is_text = all(layout.format == "text" for layout in layouts.values())
+    is_text = all(layout.is_text for layout in layouts.values())
     task: Task = options[-1] if is_text else options[0]  # type: ignore[assignment]
     return task, layouts
 
 
 def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Recipe:
-    texts, tokenizer = [path for path, layout in layouts.items() if layout.format == "text"], config.tokenizer
+    texts, tokenizer = {path: layout for path, layout in layouts.items() if layout.is_text}, config.tokenizer
     if tokenizer and tokenizer not in TOKENIZERS:
         registry.load_segmenter(tokenizer)
         tokenizer = "segmenter"
     if task == "lm" and texts:
         if tokenizer == "learned":
             raise InputError.at(
-                texts[0], None, "plain text has no gold tokens to learn from. Choose another --tokenizer."
+                next(iter(texts)), None, "plain text has no gold tokens to learn from. Choose another --tokenizer."
             )
-        sample = reading.sample_lines(texts, config.encoding).select(
-            tokenizers.normalize(pl.col("text"), config.normalize)
+        sample = (
+            reading.sample_text(texts).to_frame("text").select(tokenizers.normalize(pl.col("text"), config.normalize))
         )
         tokenizer = tokenizer or tokenizers.guess_tokenizer(sample["text"])
     layout = next(iter(layouts.values()))
-    tokenizer = "char" if task == "segment" else tokenizer or "learned"
+    tokenizer = {"segment": "char", "forecast": "whitespace"}.get(task, tokenizer or "learned")
     return Recipe(
         task=task, tokenizer=tokenizer, normalize=config.normalize, context=config.context, layout=layout
     ).settled()
 
 
 def describe(recipe: Recipe, models: list[str]) -> str:
+    if recipe.task == "forecast":
+        return f"Task forecast; column {recipe.layout.label_column}; models {', '.join(models)}."
     labels = f", labels from column {recipe.layout.label_column}" if recipe.layout.label_column else ""
     picked = f"Format {recipe.layout.format}{labels}; task {recipe.task}; tokenizer {recipe.tokenizer}"
     return f"{picked}; models {', '.join(models)}."

@@ -31,7 +31,7 @@ def zipf(tables: list[pl.DataFrame], path: Path) -> None:
         for order, table in enumerate(tables, 1):
             if len(table):
                 ranks = np.unique(np.geomspace(1, len(table), 400).round().astype(int))
-                axes.loglog(ranks, table["count"].gather(ranks - 1), label=f"{order}-grams")
+                axes.loglog(ranks, table["count"].sort(descending=True).gather(ranks - 1), label=f"{order}-grams")
         axes.set(xlabel="rank", ylabel="count", title="Zipf plot of the training split")
         axes.legend()
 
@@ -42,6 +42,30 @@ def curves(points: list[dict[str, float]], path: Path) -> None:
         for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
             axes.plot(*zip(*((point["epoch"], point[name]) for point in points if name in point), strict=True), ".-")
             axes.set(xlabel="epoch", title=name)
+
+
+def histogram(perplexities: pl.Series, threshold: float | None, path: Path) -> None:
+    with _figure(path, 6, 4) as figure:
+        axes = figure.subplots()
+        counts, edges = np.histogram(perplexities.log10().clip(upper_bound=30).to_numpy(), 60)
+        axes.stairs(counts, 10**edges, fill=True)
+        if threshold:
+            axes.axvline(threshold, color="C3", label=f"kept up to {threshold:,.1f}")
+            axes.legend()
+        axes.set(xscale="log", xlabel="perplexity", ylabel="documents")
+
+
+def forecasts(table: pl.DataFrame, path: Path) -> None:
+    """A panel per distance, with the actual values, the forecasts and what repeating the last value gives."""
+    names = [name for name in table.columns if name.startswith("ahead_")]
+    with _figure(path, 9, 2.4 * len(names)) as figure:
+        for axes, name in zip(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0], names, strict=True):
+            steps = int(name.removeprefix("ahead_"))
+            axes.plot(table["position"], table["actual"].shift(steps), color="0.8", lw=0.8, label="repeat last value")
+            axes.plot(table["position"], table["actual"], color="k", lw=0.8, label="actual")
+            axes.plot(table["position"], table[name], color="C1", lw=1, label="forecast")
+            axes.set_ylabel(f"{steps} ahead")
+        figure.axes[0].legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def heat_map(cells: pl.DataFrame, title: str, path: Path, **style: Any) -> None:

@@ -1,10 +1,16 @@
 """What a run returns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from seqloom.tasks.store import Artifact
+
+_BESIDE = {
+    "perplexity": [("bits per character", "bits_per_character"), ("tokens", "tokens"), ("unknown", "oov_rate")],
+    "mse_1": [(f"mse_{steps}", f"mse_{steps}") for steps in (4, 16, 64)],
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class StageResult:
 class ModelResult:
     path: str
     train_seconds: float
+    train: dict[str, float]  # of the last pass, for models that make passes
     dev: dict[str, Any] | None
     test: dict[str, Any] | None
     run_id: str
@@ -60,18 +67,30 @@ def leaderboard(models: dict[str, ModelResult], headline: str | None) -> tuple[l
             else ""
         )
 
-    if headline is None:
-        return ["model", "seconds"], [[name, round(own.train_seconds, 2)] for name, own in models.items()]
-    header = ["model", f"dev {headline}", f"test {headline}", "95% interval", "test tokens", "unknown", "seconds"]
-    return header, [
-        [
-            name,
-            score(own.dev, headline),
-            score(own.test, headline),
-            interval(own.test),
-            score(own.test, "tokens"),
-            score(own.test, "oov_rate"),
-            round(own.train_seconds, 2),
-        ]
+    columns: dict[str, Callable[[ModelResult], Any]] = {}
+    if headline is None and any("perplexity" in own.train for own in models.values()):
+        columns["train perplexity"] = lambda own: own.train.get("perplexity")
+    if headline:
+        columns[f"dev {headline}"] = lambda own: score(own.dev, headline)
+        columns[f"test {headline}"] = lambda own: score(own.test, headline)
+        columns["95% interval"] = lambda own: interval(own.test)
+        for title, key in _BESIDE.get(headline, _BESIDE["perplexity"][1:]):
+            columns[title] = partial(lambda name, own: score(own.test or own.dev, name), key)
+    rows = [
+        [name, *(column(own) for column in columns.values()), round(own.train_seconds, 2)]
         for name, own in models.items()
     ]
+    if headline == "mse_1":
+        first = next(iter(models.values()))
+        baseline = [score(first.test or first.dev, f"baseline_{key}") for _, key in _BESIDE[headline]]
+        rows.append(
+            [
+                "repeat last value",
+                score(first.dev, "baseline_mse_1"),
+                score(first.test, "baseline_mse_1"),
+                "",
+                *baseline,
+                None,
+            ]
+        )
+    return ["model", *columns, "seconds"], rows

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+import polars as pl
 from filelock import FileLock
 from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput, Metric, Param, RunTag
 
@@ -35,6 +36,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in values.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
     return flat
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    """In the form that MLflow shows as a table."""
+    path.write_text(json.dumps({"columns": table.columns, "data": table.rows()}, ensure_ascii=False), "utf-8")
 
 
 @dataclass(frozen=True)

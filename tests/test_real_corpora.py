@@ -1,5 +1,6 @@
 """Known figures of real corpora, which SEQLOOM_TEST_DATA holds as NAME/FILE.xz."""
 
+import lzma
 import re
 from pathlib import Path
 
@@ -68,3 +69,32 @@ def test_taggers_on_english(corpora):
 def test_a_chinese_novel_is_continued(corpora):
     model = seqloom.load(seqloom.train(corpora / "sanguo-yanyi", models="laplace").models["laplace"].path)
     assert model.generate("诸葛", temperature=0, max_tokens=1) == "诸葛亮"
+
+
+@pytest.mark.parametrize(("order", "perplexity"), [(3, 148.281), (5, 141.186)])
+def test_kneser_ney_matches_kenlm(corpora, order, perplexity):
+    train, test = (
+        lzma.decompress((corpora / f"ptb/ptb.{name}.txt.xz").read_bytes()).decode().splitlines()
+        for name in ("train", "test")
+    )
+    model = seqloom.KneserNey.fit(train, tokenizer="whitespace", order=order)
+    scores = model.evaluate(test).scores
+    assert model.table.sizes[1:] == [264_990, 586_558, 717_733, 737_952][: order - 1]
+    assert (scores["tokens"], scores["perplexity"]) == (82_430, pytest.approx(perplexity, rel=1e-4))
+
+
+def test_arpa_files_give_kenlms_scores(corpora):
+    for line in (corpora / "formats/arpa/expected.tsv").read_text().splitlines()[1:]:
+        name, context, word, expected = line.split("\t")
+        found = seqloom.load(corpora / "formats/arpa" / name).log_prob(word, context.split())
+        assert found / np.log(10) == pytest.approx(float(expected), abs=1e-4)
+
+
+def test_the_textbook_reads_as_many_characters(corpora):
+    assert seqloom.inspect(corpora / "timemachine", config=EXAMPLES / "timemachine-textbook.yaml")["tokens"] == 170_580
+
+
+@pytest.mark.parametrize("name", ["sunspots", "melbourne-temperatures"])
+def test_forecasts_beat_repeating_the_last_value(corpora, name):
+    scores = seqloom.train(corpora / name, models="window").models["window"].test
+    assert all(scores[f"mse_{steps}"] < scores[f"baseline_mse_{steps}"] for steps in (1, 4, 16, 64))

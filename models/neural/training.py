@@ -45,7 +45,14 @@ class Schedule:
     patience: int = 6
     average: bool = True
     precision: str = "auto"
+    optimizer: str = "adamw"
+    schedule: str = "linear"
     seed: int = 0
+
+    def rate(self, done: float) -> float:
+        return self.learning_rate * (
+            1 if self.schedule == "constant" else min(done / _WARM_UP, 1 - (1 - _FINAL_RATE) * done)
+        )
 
 
 @dataclass
@@ -84,7 +91,11 @@ def train(network: Network, course: Course[Network], schedule: Schedule, report:
         {"params": [p for name, p in network.named_parameters() if ("bias" in name) == is_bias], "weight_decay": decay}
         for is_bias, decay in ((False, schedule.weight_decay), (True, 0.0))
     ]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    optimizer = (
+        torch.optim.SGD(groups)
+        if schedule.optimizer == "sgd"
+        else torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    )
     state = TrainingState(network, copy.deepcopy(network) if schedule.average else network, optimizer)
     stopped = False
     while state.epoch < schedule.epochs and not stopped:
@@ -114,7 +125,7 @@ def _run_epoch(
     while state.batch < len(batches) and not stopped:
         done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
         for group in state.optimizer.param_groups:
-            group["lr"] = schedule.learning_rate * min(done / _WARM_UP, 1 - (1 - _FINAL_RATE) * done)
+            group["lr"] = schedule.rate(done)
         with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
             loss, tokens, state.carried = course.loss(state.network, batches[state.batch], state.carried)
         state.optimizer.zero_grad()

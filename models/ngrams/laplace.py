@@ -6,7 +6,7 @@ import numpy as np
 
 from seqloom.models import ragged
 from seqloom.models.kernels import Floats, Ints
-from seqloom.models.ngrams import trie
+from seqloom.models.ngrams import counting, trie
 
 
 @dataclass
@@ -19,10 +19,9 @@ class NgramCounts:
 
     @classmethod
     def of(cls, stream: Ints, start: int, order: int) -> "NgramCounts":
-        unigrams = np.bincount(stream[1:], minlength=start + 1)  # the stream's first id is only context
-        unigrams[start] = 0
+        unigrams = counting.count_unigrams(stream, start)
         found = cls([], [unigrams], [unigrams.sum(keepdims=True)])
-        for level, counts in trie.count(stream, start, order):
+        for level, counts, _ in counting.count(stream, start, order):
             found.levels.append(level)
             found.counts.append(counts)
             found.totals.append(np.diff(ragged.offsets_of(counts)[level.pointers]))

@@ -3,25 +3,34 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from itertools import pairwise
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
-from seqloom.corpus import spacing, tokenizers
+from seqloom.corpus import spacing
+from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.tokenizers import UNKNOWN
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models import ragged
 from seqloom.models.kernels import Floats, Ints
 from seqloom.predictors.base import Job, OwnSettings, Predictor
 from seqloom.predictors.evaluation import Evaluation, ratio_interval
+from seqloom.predictors.language import arpa
 from seqloom.predictors.language.sampling import Sampling
+from seqloom.predictors.language.spelling import Spelling
+from seqloom.predictors.language.text import Texts, prepare
 from seqloom.predictors.saved import Bundle
 from seqloom.settings.data import RULES, Context, Normalization, Recipe, VocabularySettings
 from seqloom.settings.errors import InputError
 
-Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Sentences
-"""Lines of text, lists of tokens, or a frame with either as its column `text` or `tokens`."""
+if TYPE_CHECKING:
+    from seqloom.predictors.language.backoff import BackoffModel
 
 State = Any
 """What a model remembers of the text so far. None is the start of a text."""
@@ -33,28 +42,11 @@ class LineScore:
     tokens: int  # with one end mark
     oov: int
     perplexity: float
+    token_log_probs: list[tuple[str, float]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"log_prob": self.log_prob, "tokens": self.tokens, "oov": self.oov, "perplexity": self.perplexity}
-
-
-def prepare(texts: Texts, recipe: Recipe, segment: tokenizers.Segment | None = None) -> Sentences:
-    """Normalizes and cuts text as the recipe says. Lists of tokens are only normalized."""
-    if isinstance(texts, Sentences):
-        return texts
-    frame = tokenizers.segmented(texts if isinstance(texts, pl.DataFrame) else _as_frame(texts), segment)
-    return Sentences.from_frame(frame.select(tokens=tokenizers.model_tokens(frame, recipe)))
-
-
-def _as_frame(texts: Sequence[str] | Sequence[Sequence[str]]) -> pl.DataFrame:
-    if isinstance(texts, str):
-        raise InputError("Give a list of lines, not one string: [text].")
-    lines = list(texts)
-    if all(isinstance(line, str) for line in lines):
-        return pl.DataFrame({"text": lines}, {"text": pl.String})
-    if any(isinstance(line, str) for line in lines):
-        raise InputError("Give lines of text or lists of tokens, not both at once.")
-    return pl.DataFrame({"tokens": [*map(list, lines)]}, {"tokens": pl.List(pl.String)})
+        record = {"log_prob": self.log_prob, "tokens": self.tokens, "oov": self.oov, "perplexity": self.perplexity}
+        return record if self.token_log_probs is None else {**record, "token_log_probs": self.token_log_probs}
 
 
 class LanguageModel(Predictor[OwnSettings]):
@@ -74,6 +66,12 @@ class LanguageModel(Predictor[OwnSettings]):
     @abstractmethod
     def _learn(self, train: Ints, dev: Ints | None, job: Job) -> None: ...
 
+    def read_apart(self, stream: Ints, offsets: Ints) -> Floats:
+        """`read` for several texts, none of which sees another."""
+        if self.recipe.context == "sentence":
+            return self.read(stream, None)[0]
+        return np.concatenate([self.read(stream[first:last], None)[0] for first, last in pairwise(offsets.tolist())])
+
     @classmethod
     def fit(
         cls,
@@ -83,29 +81,33 @@ class LanguageModel(Predictor[OwnSettings]):
         tokenizer: str = "word",
         context: Context = "sentence",
         normalize: Normalization | dict[str, Any] | None = None,
+        vocabulary: Sequence[str] | dict[str, Any] | None = None,
         device: str = "auto",
         seed: int = 0,
         **settings: Any,
     ) -> Self:
-        """Trains in memory, with no Prefect or MLflow."""
-        recipe = Recipe.parse({"tokenizer": tokenizer, "context": context, "normalize": normalize or {}})
+        """Trains in memory, with no Prefect or MLflow. `vocabulary` is a closed list of words, or its settings."""
         if tokenizer not in RULES:
             raise InputError(
                 f"In memory the tokenizer is one of {', '.join(RULES)}. To cut otherwise, give lists of tokens."
             )
-        job = Job(
-            recipe, prepare(train, recipe), None if dev is None else prepare(dev, recipe), device=device, seed=seed
+        recipe = Recipe.parse({"tokenizer": tokenizer, "context": context, "normalize": normalize or {}}).settled()
+        own, sentences = cls.settings_class.parse(settings), prepare(train, recipe)
+        limits, closed = (vocabulary, None) if isinstance(vocabulary, dict) else ({}, vocabulary)
+        words = Vocabulary.of(sentences, VocabularySettings.parse(limits), recipe, closed)
+        return cls.learn(
+            Job(recipe, sentences, None if dev is None else prepare(dev, recipe), words, device=device, seed=seed), own
         )
-        return cls.learn(job, cls.settings_class.parse(settings))
 
     @classmethod
     def learn(cls, job: Job, settings: OwnSettings) -> Self:
         if not job.train.tokens:
             raise InputError("There is no text to train on.")
-        model, words = cls(job.recipe, settings), job.train.words
-        model.cutter = job.cutter
-        counts = pl.DataFrame({"token": words.values, "count": words.counts()})
-        model.vocabulary = job.vocabulary or Vocabulary.build(counts, len(job.train), VocabularySettings())
+        model = cls(job.recipe, settings)
+        model.cutter, model.vocabulary = (
+            job.cutter,
+            job.vocabulary or Vocabulary.of(job.train, VocabularySettings(), job.recipe),
+        )
         model._learn(model.stream_of(job.train), model.stream_of(job.dev) if job.dev else None, job)
         return model
 
@@ -113,41 +115,92 @@ class LanguageModel(Predictor[OwnSettings]):
         return prepare(texts, self.recipe, self.cutter.segment if self.cutter else None)
 
     def stream_of(self, sentences: Sentences) -> Ints:
-        return np.insert(self.vocabulary.encode(sentences.words), sentences.offsets[1:], END_ID)
+        return ragged.closed(self.vocabulary.encode(sentences.words), sentences.offsets, END_ID)
 
-    def score(self, texts: Texts) -> list[LineScore]:
+    def score(self, texts: Texts, *, per_token: bool = False) -> list[LineScore]:
         """A score per line. With stream context each line is scored after the ones before it."""
-        return next(self.score_blocks([texts]))
+        return next(self.score_blocks([texts], per_token=per_token))
 
-    def score_blocks(self, blocks: Iterable[Texts]) -> Iterator[list[LineScore]]:
+    def score_blocks(self, blocks: Iterable[Texts], *, per_token: bool = False) -> Iterator[list[LineScore]]:
         """`score` for a text too long to hold: the blocks give the scores that the whole would."""
         state = None
-        for block in blocks:
-            log_probs, tokens, unknown, state = self._read_lines(self._prepare(block), state)
-            columns = log_probs, tokens, unknown, np.exp(-log_probs / tokens)
-            yield list(map(LineScore, *(column.tolist() for column in columns)))
+        for sentences in map(self._prepare, blocks):
+            stream, offsets = self.stream_of(sentences), _with_ends(sentences)
+            each, state = self.read(stream, state) if len(stream) else (np.empty(0), state)
+            log_probs, tokens = ragged.row_sums(each, offsets), np.diff(offsets)
+            unknown = ragged.row_sums(stream == UNKNOWN_ID, offsets).astype(np.int64)
+            columns = [column.tolist() for column in (log_probs, tokens, unknown, np.exp(-log_probs / tokens))]
+            if per_token:
+                names = np.insert(
+                    np.array(sentences.words.strings(), object), sentences.offsets[1:], self.vocabulary.tokens[END_ID]
+                )
+                pairs = list(zip(names.tolist(), each.tolist(), strict=True))
+                columns.append([pairs[first:last] for first, last in pairwise(offsets.tolist())])
+            yield list(map(LineScore, *columns))
 
-    def _read_lines(self, sentences: Sentences, state: State) -> tuple[Floats, Ints, Ints, State]:
-        stream, offsets = self.stream_of(sentences), sentences.offsets + np.arange(len(sentences) + 1)
-        log_probs, state = self.read(stream, state) if len(stream) else (np.empty(0), state)
-        unknown = ragged.row_sums(stream == UNKNOWN_ID, offsets).astype(np.int64)
-        return ragged.row_sums(log_probs, offsets), np.diff(offsets), unknown, state
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.vocabulary.tokens[END_ID + 1 :])
+
+    def _spelt(self, sentences: Sentences, exempt: str | None = None) -> Floats:
+        """For each sentence, log P of the spellings of its unknown words."""
+        words = sentences.words
+        unknown = [number for number, word in enumerate(words.values) if word not in self.vocabulary and word != exempt]
+        by_value = np.zeros(len(words.values))
+        by_value[unknown] = self._spelling.log_probs([words.values[number] for number in unknown])
+        return ragged.row_sums(by_value[words.ids], sentences.offsets)
+
+    def fluency(self, documents: Sequence[str | None] | pl.Series) -> pl.DataFrame:
+        """Each document's `perplexity`, `tokens` and `oov`. Its lines are sentences, and it is read on its own.
+
+        Unknown words also pay for their spelling, so that gibberish cannot pass as fluent. A document without tokens
+        has no perplexity.
+        """
+        lines = (
+            pl.DataFrame({"text": pl.Series(documents, dtype=pl.String).str.split("\n")})
+            .with_row_index("document")
+            .explode("text")
+        )
+        sentences = self._prepare(lines.select(pl.col("text").fill_null("")))
+        filled = np.diff(sentences.offsets) > 0
+        sentences = Sentences(sentences.words, np.append(0, sentences.offsets[1:][filled]))
+        rows = np.searchsorted(lines["document"].to_numpy()[filled], np.arange(len(documents) + 1))
+        stream, offsets = self.stream_of(sentences), _with_ends(sentences)[rows]
+        each = self.read_apart(stream, np.unique(offsets)) if len(stream) else np.empty(0)
+        table = pl.DataFrame(
+            {"tokens": np.diff(offsets), "oov": ragged.row_sums(stream == UNKNOWN_ID, offsets).astype(np.int64)}
+        )
+        log_probs = pl.Series(ragged.row_sums(each, offsets) + ragged.row_sums(self._spelt(sentences), rows))
+        mean = pl.when(pl.col("tokens") > 0).then(-log_probs / pl.col("tokens"))
+        return table.select(perplexity=mean.clip(upper_bound=700).exp(), tokens="tokens", oov="oov")
 
     def evaluate(self, gold: Texts) -> Evaluation:
-        log_probs, lengths, unknown, _ = self._read_lines(self._prepare(gold), None)
-        if not (tokens := int(lengths.sum())):
+        """In bits per character an unknown word also pays for its spelling, so unlike vocabularies can be compared."""
+        sentences = self._prepare(gold)
+        stream, offsets = self.stream_of(sentences), _with_ends(sentences)
+        if not (tokens := len(stream)):
             raise InputError("There is no text to evaluate on.")
-        low, high = np.exp(ratio_interval(-log_probs, lengths.astype(np.float64))).tolist()
-        scores = {"tokens": tokens, "oov_rate": int(unknown.sum()) / tokens}
+        log_probs, words = ragged.row_sums(self.read(stream, None)[0], offsets), sentences.words
+        low, high = np.exp(ratio_interval(-log_probs, np.diff(offsets).astype(np.float64))).tolist()
+        characters = len(sentences) + int(
+            words.counts() @ np.array([len("".join(word.split())) for word in words.values], np.int64)
+        )
+        scores = {"tokens": tokens, "oov_rate": float(np.mean(stream == UNKNOWN_ID))}
         scores |= {
             "perplexity": float(np.exp(-log_probs.sum() / tokens)),
             "perplexity_low": low,
             "perplexity_high": high,
         }
+        scores["bits_per_character"] = float(
+            -(log_probs + self._spelt(sentences, UNKNOWN)).sum() / np.log(2) / characters
+        )
         return Evaluation(scores, "perplexity")
 
     def _after(self, prompt: str) -> State:
+        """A character model also reads the space that a prompt ends with."""
         stream = self.stream_of(self._prepare([prompt]))[:-1]
+        if len(stream) and self.recipe.tokenizer == "char" and prompt[-1].isspace() and " " in self.vocabulary:
+            stream = np.append(stream, np.int32(self.vocabulary.tokens.index(" ")))
         return self.read(stream, None)[1] if len(stream) else None
 
     def next_tokens(self, prompt: str = "", count: int = 10) -> list[tuple[str, float]]:
@@ -174,8 +227,25 @@ class LanguageModel(Predictor[OwnSettings]):
             return " ".join(pieces)
         return spacing.join_tokens(line := Sentences.of([pieces]), spacing.gaps_before(line, natural=True))[0]
 
+    def as_backoff(self) -> "BackoffModel[Any]":
+        """This model as one table of n-grams."""
+        raise InputError(
+            f"A {self.name} model is no back-off model, so it has no ARPA form and cannot be pruned. Use kneser-ney."
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """As a folder, or as an ARPA file if the path ends in .arpa."""
+        if plain_suffix(Path(path)) == ".arpa":
+            return arpa.write(arpa.Arpa(self.as_backoff().table, self.vocabulary, self.recipe), Path(path).expanduser())
+        return super().save(path)
+
     def to_bundle(self) -> Bundle:
         return super().to_bundle() | Bundle(tables={"vocabulary": self.vocabulary.table})
 
     def _unpack_shared(self, bundle: Bundle) -> None:
         self.vocabulary = Vocabulary(bundle.tables["vocabulary"])
+
+
+def _with_ends(sentences: Sentences) -> Ints:
+    """The sentences' offsets in their stream."""
+    return sentences.offsets + np.arange(len(sentences) + 1)

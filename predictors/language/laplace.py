@@ -2,7 +2,6 @@
 
 from seqloom.models.kernels import Floats, Ints
 from seqloom.models.ngrams import laplace
-from seqloom.models.ngrams.trie import Level
 from seqloom.predictors.base import Job
 from seqloom.predictors.language.ngram import NgramModel
 from seqloom.predictors.saved import Bundle
@@ -43,13 +42,11 @@ class Laplace(NgramModel[LaplaceSettings]):
     def _pack(self) -> Bundle:
         arrays = {f"counts.{n}": counts for n, counts in enumerate(self.counts.counts, 1)}
         arrays |= {f"totals.{n}": totals for n, totals in enumerate(self.counts.totals, 1)}
-        for n, level in enumerate(self.counts.levels, 2):
-            arrays |= {f"pointers.{n}": level.pointers, f"words.{n}": level.words}
-        return Bundle(arrays=arrays)
+        return Bundle(arrays=arrays) | self._pack_levels(self.counts.levels)
 
     def _unpack(self, bundle: Bundle) -> None:
         arrays, orders = bundle.arrays, range(1, self.order + 1)
-        levels = [Level(arrays[f"pointers.{n}"], arrays[f"words.{n}"]) for n in orders[1:]]
+        levels = self._unpack_levels(bundle, self.order)
         self.counts = laplace.NgramCounts(
             levels, *([arrays[f"{kind}.{n}"] for n in orders] for kind in ("counts", "totals"))
         )

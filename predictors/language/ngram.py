@@ -5,9 +5,12 @@ from abc import abstractmethod
 import numpy as np
 
 from seqloom.corpus.vocabulary import END_ID
+from seqloom.models import ragged
 from seqloom.models.kernels import Flags, Floats, Ints
+from seqloom.models.ngrams.trie import Level
 from seqloom.predictors.base import OwnSettings
 from seqloom.predictors.language.base import LanguageModel
+from seqloom.predictors.saved import Bundle
 
 
 class NgramModel(LanguageModel[OwnSettings]):
@@ -23,6 +26,18 @@ class NgramModel(LanguageModel[OwnSettings]):
     def _following(self, context: Ints) -> Floats:
         """log P of every id, after at most `order - 1` ids."""
 
+    @staticmethod
+    def _pack_levels(levels: list[Level]) -> Bundle:
+        return Bundle(
+            arrays={
+                f"{name}.{n}": array for n, level in enumerate(levels, 2) for name, array in level._asdict().items()
+            }
+        )
+
+    @staticmethod
+    def _unpack_levels(bundle: Bundle, order: int) -> list[Level]:
+        return [Level(bundle.arrays[f"pointers.{n}"], bundle.arrays[f"words.{n}"]) for n in range(2, order + 1)]
+
     def _opening(self) -> Ints:
         return np.array([self.vocabulary.start_id if self.recipe.context == "sentence" else END_ID], np.int32)
 
@@ -30,7 +45,8 @@ class NgramModel(LanguageModel[OwnSettings]):
         """The stream after its history and with its start marks, and which positions of that are the stream's own."""
         history = self._opening() if state is None else state
         if self.recipe.context == "sentence":
-            stream = np.insert(stream, np.flatnonzero(stream == END_ID) + 1, self.vocabulary.start_id)
+            ends = np.flatnonzero(stream == END_ID) + 1
+            stream = ragged.closed(stream, np.concatenate([[0], ends, [len(stream)]]), self.vocabulary.start_id)[:-1]
         marked = np.concatenate([history, stream], dtype=np.int32)
         own = marked != self.vocabulary.start_id
         own[: len(history)] = False

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from seqloom.cli import applying, building, demo
+from seqloom.cli import applying, building, demo, refining
 from seqloom.settings.errors import SeqloomError
 
 
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="seqloom")
 def cli() -> None:
-    """Turn a corpus into small, fast language models, taggers and segmenters.
+    """Turn a corpus into small, fast language models, taggers, segmenters and forecasters.
 
     Start with `seqloom demo`, or `seqloom train FILE`. State lives in $SEQLOOM_HOME, by default ./.seqloom.
     """
@@ -45,6 +45,10 @@ for command in (
     applying.tag,
     applying.score,
     applying.generate,
+    applying.forecast,
+    refining.filter,
+    refining.mix,
+    refining.export,
 ):
     cli.add_command(command)
 

@@ -9,21 +9,12 @@ from typing import Any
 import click
 
 from seqloom.cli import options
-from seqloom.settings.errors import InputError
 
 
-def _load(path: str, typed: dict[str, Any], command: str | None = None) -> Any:
+def _load(path: str, typed: dict[str, Any], task: str | None = None) -> Any:
     from seqloom.predictors import registry
 
-    model = registry.load(path)
-    if command and (command == "tag") == (is_language := model.recipe.task == "lm"):
-        kind, instead = ("a language model", "score or generate") if is_language else ("a tagger", "tag")
-        raise InputError.at(
-            path, None, f"this {model.name} model is {kind}, and cannot {command}. Use it with {instead}."
-        )
-    if tokenizer := typed.pop("tokenizer", None):
-        model.use_tokenizer(tokenizer)
-    return model
+    return registry.load_for(task, str(click.get_current_context().info_name), path, typed.pop("tokenizer", None))
 
 
 def _stream(pieces: Iterable[str]) -> None:
@@ -54,11 +45,15 @@ def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -
 
     found = api.evaluate(_load(model, typed), source, **options.given(typed))
     if as_json:
-        return click.echo(json.dumps(found.scores | {name: table.to_dicts() for name, table in found.tables.items()}))
+        return click.echo(
+            json.dumps(
+                found.scores | {name: table.to_dicts() for name, table in found.tables.items() if name != "forecasts"}
+            )
+        )
     from seqloom.tasks import display
 
     screen = display.console()
-    if found.tables:
+    if "labels" in found.tables:
         labels, errors = found.tables["labels"], found.tables["errors"].head(10)
         screen.print(display.table("By label", labels.columns, labels.rows()))
         screen.print(
@@ -114,8 +109,9 @@ def tag(
 @click.command()
 @click.argument("model")
 @click.argument("file", default="-")
+@click.option("--per-token", is_flag=True, help="Add each token with its log-probability.")
 @options.reading()
-def score(model: str, file: str, **typed: Any) -> None:
+def score(model: str, file: str, per_token: bool, **typed: Any) -> None:
     """Give each line a log-probability and a perplexity.
 
     Prints a JSON object per line. Logarithms are natural, and tokens include one end mark. Without FILE, standard
@@ -124,7 +120,7 @@ def score(model: str, file: str, **typed: Any) -> None:
     from seqloom.predictors.files import json_line, score_file
     from seqloom.settings.data import Reading
 
-    blocks = score_file(_load(model, typed, "score"), Path(file), Reading.parse(options.given(typed)))
+    blocks = score_file(_load(model, typed, "lm"), Path(file), Reading.parse(options.given(typed)), per_token)
     _stream("".join(json_line(line.to_dict()) for line in block) for block in blocks)
 
 
@@ -141,8 +137,28 @@ def score(model: str, file: str, **typed: Any) -> None:
 @click.option("--next", "listed", type=click.IntRange(1), metavar="N", help="List the N likeliest next tokens instead.")
 def generate(model: str, prompt: str, listed: int | None, **typed: Any) -> None:
     """Continue a prompt with a language model, to the end of the sentence."""
-    language_model = _load(model, typed, "generate")
+    language_model = _load(model, typed, "lm")
     if listed:
         _stream(f"{token}\t{probability:.6g}\n" for token, probability in language_model.next_tokens(prompt, listed))
     else:
         _stream([language_model.generate(prompt, **options.given(typed)) + "\n"])
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", default="-")
+@click.option("--steps", type=int, default=1, metavar="N", help="How many values to forecast. Default: 1.")
+@options.reading("The column to forecast. Default: the one that the model learnt.")
+def forecast(model: str, file: str, steps: int, **typed: Any) -> None:
+    """Continue a series of numbers.
+
+    FILE holds the history: CSV, Parquet, or a number a line. Without it, standard input is read. Prints a JSON object
+    per step.
+    """
+    from seqloom.corpus.series import read_series
+    from seqloom.settings.data import Reading
+
+    forecaster = _load(model, typed, "forecast")
+    history = read_series(Path(file), Reading.parse(options.given(typed)), forecaster.recipe.layout.label_column)
+    values = enumerate(forecaster.forecast(history.values, steps), 1)
+    _stream(json.dumps({"step": step, "value": value}) + "\n" for step, value in values)

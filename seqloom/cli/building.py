@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 @click.option(
     "--test", metavar="SOURCE", multiple=True, help="Data that is only reported, or 'none'. Default: held out."
 )
-@click.option("--models", metavar="A,B", help="lm: laplace, gru. tag and segment: hmm, maxent, crf, bigru-crf.")
+@click.option(
+    "--models",
+    metavar="A,B",
+    help="lm: laplace, kneser-ney, window, rnn, gru, mix. tag and segment: hmm, maxent, crf, bigru-crf. "
+    "forecast: window, rnn, gru.",
+)
 @click.option("--name", metavar="NAME", help="The MLflow experiment. Default: the source's name.")
 @options.configured()
 @click.option("--device", metavar="auto|cpu|cuda", help="Where neural models train. auto takes a GPU if there is one.")
@@ -31,7 +36,7 @@ def train(config: str | None, assignments: tuple[str, ...], as_json: bool, **typ
     data unless given. Whatever an earlier run has already computed is reused.
 
     \b
-      seqloom train news.txt --models laplace,gru --set gru.epochs=3
+      seqloom train news.txt --models kneser-ney,gru --set gru.epochs=3
       seqloom train train.conllu --dev dev.conllu --test test.conllu
     """
     from seqloom import api
@@ -79,7 +84,8 @@ def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **t
     header = [name for order in top for name in (f"{order}-gram", "count")]
     rows = (
         [cell for own in top.values() for cell in (own[rank] if rank < len(own) else ("", None))]
-        for rank in range(len(top["1"]))
+        for rank in range(len(top.get("1", ())))
     )
-    screen.print(display.table("Commonest n-grams", header, rows))
+    if top:
+        screen.print(display.table("Commonest n-grams", header, rows))
     return screen.print(display.plain("\n".join(notes)), soft_wrap=True, end="\n" * bool(notes))

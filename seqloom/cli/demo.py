@@ -28,7 +28,9 @@ def demo() -> None:
         treebank, name="demo-turkish", models=["hmm", "maxent", "crf", "bigru-crf"], bigru_crf={"epochs": 10}
     )
     display.say("\nLanguage models, on Python's reference text")
-    language_models = api.train(_reference_text(), name="demo-python", tokenizer="word", gru={"epochs": 15})
+    language_models = api.train(
+        _reference_text(), name="demo-python", tokenizer="word", models="laplace,kneser-ney,gru,mix", gru={"epochs": 15}
+    )
 
     show_leaderboard(taggers)
     (tagged,) = load(next(iter(taggers.models.values())).path).tag([_SENTENCE])

@@ -20,7 +20,7 @@ def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 def reading(label_help: str = "The column to predict: a name, or a number from 1.") -> Callable[[Command], Command]:
     return _stacked(
         click.option(
-            "--format", metavar="FORMAT", help="text, conllu, conll or slash (word/TAG). Default: from the data."
+            "--format", metavar="FORMAT", help="text, jsonl, parquet, conllu, conll, slash (word/TAG) or csv."
         ),
         click.option("--encoding", metavar="NAME", help="The files' text encoding. Default: utf-8."),
         click.option("--tokenizer", metavar="NAME", help="whitespace, word, char, or a segmenter's folder."),
@@ -32,7 +32,7 @@ def reading(label_help: str = "The column to predict: a name, or a number from 1
 
 def configured() -> Callable[[Command], Command]:
     return _stacked(
-        click.option("--task", metavar="TASK", help="lm, tag or segment. Default: from the data."),
+        click.option("--task", metavar="TASK", help="lm, tag, segment or forecast. Default: from the data."),
         click.option("--config", metavar="FILE.yaml", help="Settings to start from. Paths in it are relative to it."),
         click.option(
             "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any setting, as in gru.epochs=3."

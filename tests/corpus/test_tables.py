@@ -18,11 +18,14 @@ SHARDS = st.lists(st.lists(st.lists(st.integers(0, 2), max_size=4), min_size=1, 
 
 @given(SHARDS, st.sampled_from(["sentence", "stream"]))
 def test_merged_shard_counts_equal_a_plain_count(shards, context):
-    parts = (
-        counts.count_ngrams(pl.Series(own, dtype=pl.List(pl.UInt32)), pl.Series([*"abc"]), 3, context) for own in shards
+    types = (pl.Series([*"abc"]) for _ in shards)
+    lists = (pl.Series(own, dtype=pl.List(pl.Int32)) for own in shards)
+    merged = counts.merge(
+        counts.count_ngrams(own.explode().to_numpy(), own.list.len().to_numpy(), next(types), 3, context)
+        for own in lists
     )
     texts = ["".join("abc"[n] for n in sentence) for shard in shards for sentence in shard]
-    for size, table in enumerate(counts.merge(parts), 1):
+    for size, table in enumerate(map(merged.spelt, merged.tables), 1):
         plain = Counter(
             text[at : at + size]
             for text in (["".join(texts)] if context == "stream" else texts)

@@ -148,6 +148,33 @@ def test_a_segmenter_can_be_a_language_models_tokenizer(chinese, file, tmp_path)
     assert (line.tokens, line.oov) == (7, 0)
 
 
+def test_a_mix_follows_its_parts_and_the_run_tells_of_fallbacks(toy, file, capsys):
+    path, settings = file("\n".join(toy.lines)), {"models": "mix,laplace,kneser-ney", "refit": True}
+    found = seqloom.train(path, **settings)
+    assert (
+        next(iter(found.models)) == "mix"
+        and "kneser-ney: Discounts cannot be estimated at order 1" in capsys.readouterr().err
+    )
+    assert [own.name for own in seqloom.load(found.models["mix"].path).components] == ["laplace", "kneser-ney"]
+    assert {name for name in recomputed(seqloom.train(path, **settings, laplace={"order": 1})) if "train" in name} == {
+        "train:laplace",
+        "train:mix",
+    }
+
+
+def test_a_series_is_split_by_time_and_scaled_from_training_data(file, command, client):
+    path = file("day,level\n" + "".join(f"{day},{day % 7 + 100 * (day >= 360)}\n" for day in range(400)), "levels.csv")
+    found = seqloom.train(path, models="window", window={"epochs": 2}).models["window"]
+    assert (
+        found.dev["points"] == found.test["points"] == 40
+        and found.dev["baseline_mse_1"] < 40 < found.test["baseline_mse_1"]
+    )
+    assert seqloom.load(found.path).mean == pytest.approx(3, abs=0.05)
+    assert "test-forecasts.png" in {own.path for own in client.list_artifacts(found.run_id)}
+    steps = command("forecast", found.path, path, "--steps", "70").stdout.splitlines()
+    assert [json.loads(line)["step"] for line in steps] == list(range(1, 71))
+
+
 def test_changing_a_gazetteers_content_retrains(corpus, file):
     for entry in ("Oslo", "Unesco"):
         found = seqloom.train(corpus, models="crf", crf={"epochs": 1, "gazetteers": file(entry)})

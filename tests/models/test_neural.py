@@ -3,7 +3,9 @@ import pytest
 import torch
 
 from seqloom.models.neural import training
+from seqloom.models.neural.cores import Core, CoreShape
 from seqloom.models.neural.gru import GruRecurrence
+from seqloom.models.neural.language_model import Architecture, NextToken
 from seqloom.models.neural.layers import Gru
 from seqloom.models.neural.softmax import ClusteredSoftmax
 from seqloom.models.neural.tagger import by_token_budget
@@ -40,6 +42,40 @@ def test_gru_follows_its_equations_gradients_included(dtype, reset_after, clears
     torch.testing.assert_close(fast, slow, **tolerance)
     upstream = torch.randn_like(slow)
     torch.testing.assert_close(*(torch.autograd.grad(own, inputs, upstream) for own in (fast, slow)), **tolerance)
+
+
+@pytest.mark.parametrize("kind", ["window", "rnn"])
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_window_and_rnn_follow_their_equations_gradients_included(kind, activation):
+    torch.manual_seed(0)
+    core, phi = Core(2, CoreShape(kind, 5, size=3, activation=activation)).double(), getattr(torch, activation)
+    inputs, keep, (layer,) = (
+        torch.randn(9, 4, 2).double().requires_grad_(),
+        (torch.rand(9, 4, 1) > 0.3).double(),
+        core.layers,
+    )
+    past, states = torch.zeros(4, 6 if kind == "window" else 5).double(), []
+    for x, kept in zip(inputs, keep, strict=True):
+        past = past * kept
+        past = torch.cat([past[:, 2:], x], 1) if kind == "window" else phi(layer.linear(x) + past @ layer.state_weight)
+        states.append(phi(layer.linear(past)) if kind == "window" else past)
+    fast, slow = core(inputs, None, keep)[0], torch.stack(states)
+    torch.testing.assert_close(fast, slow)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(own.square().sum(), [inputs, *core.parameters()]) for own in (fast, slow))
+    )
+    torch.testing.assert_close(core(inputs[4:], core(inputs[:4], None, keep[:4])[1], keep[4:])[0], slow[4:])
+
+
+@pytest.mark.parametrize("sequential", [True, False])
+def test_batches_are_runs_of_the_text(sequential):
+    course = NextToken(
+        np.arange(600), None, (0, 0), Architecture(CoreShape("gru", 1), [600], 0, False), 5, 20, sequential
+    )
+    batches = course.batches(np.random.default_rng(0))
+    assert all(batch.shape == (6, 4) and (np.diff(batch, axis=0) % 600 == 1).all() for batch in batches)
+    assert sorted(np.concatenate([batch[1:].ravel() for batch in batches])) == list(range(600))
+    assert (batches[0][-1] == batches[1][0]).all() == sequential
 
 
 def test_reset_after_gru_equals_torchs():

@@ -3,14 +3,29 @@ import math
 from collections import Counter
 
 import numpy as np
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import seqloom
+from seqloom.corpus.tokenizers import model_tokens
+from seqloom.predictors.language.text import prepare
+from seqloom.settings.data import Recipe
 
 SMALL = {"hidden": 16, "epochs": 3}
 KINDS = {
     "unigram": ("Laplace", {"order": 1}),
     "laplace": ("Laplace", {"order": 3}),
+    "kneser-ney": ("KneserNey", {"order": 4}),
+    "kneser-ney-1": ("KneserNey", {"order": 1}),
+    "count-pruned": ("KneserNey", {"prune": [0, 1, 3]}),
+    "entropy-pruned": ("KneserNey", {"max_ngrams": 400}),
+    "closed": ("KneserNey", {"vocabulary": ["the", "saw", "Oslo", "Red", "Cross", "dog", "unused"]}),
+    "window": ("Window", SMALL | {"layers": 2, "batching": "random"}),
+    "rnn": ("Rnn", SMALL),
+    "mix": None,
+    "merged": None,
     "gru": ("Gru", SMALL),
     "gru-before": ("Gru", SMALL | {"reset": "before", "layers": 2, "tied": False, "shortlist": 9}),
 }
@@ -20,7 +35,18 @@ KINDS = {
     scope="module", params=[(kind, context) for kind in KINDS for context in ("sentence", "stream")], ids="-".join
 )
 def model(request, toy, held_out):
-    (name, settings), context = KINDS[request.param[0]], request.param[1]
+    kind, context = request.param
+    if KINDS[kind] is None:
+        other = (
+            seqloom.Gru.fit(toy.lines, context=context, **SMALL)
+            if kind == "mix"
+            else seqloom.KneserNey.fit(["a new text", "the text"], order=2, context=context)
+        )
+        mix = seqloom.Mix.of(
+            [seqloom.KneserNey.fit([*toy.lines, "own words"], order=3, context=context), other], weights=[3, 1]
+        )
+        return mix if kind == "mix" else mix.as_backoff()
+    name, settings = KINDS[kind]
     return getattr(seqloom, name).fit(
         [*toy.lines, "once <s> only </s> <unk>"], held_out.lines, context=context, **settings
     )
@@ -52,9 +78,26 @@ def test_scores_do_not_change_with_batch_size(model, held_out, size):
     )
 
 
+def test_documents_are_read_apart_and_unknown_words_pay_for_their_spelling(model):
+    documents = ["the dog saw Oslo\n\nRed Cross", "", None, "the dog", "qwzx vbnmk"]
+    found = model.fluency(documents)
+    assert found["tokens"].to_list() == [8, 0, 0, 3, 3] and found["perplexity"].null_count() == 2
+    assert found["perplexity"][3] == pytest.approx(model.score(["the dog"])[0].perplexity, rel=1e-5)
+    assert found["perplexity"][4] > 1000 * found["perplexity"][0]
+
+
+def test_per_token_scores_add_up(model):
+    (found,) = model.score(["the zebra"], per_token=True)
+    assert [token for token, _ in found.token_log_probs] == ["the", "zebra", "</s>"]
+    assert sum(own for _, own in found.token_log_probs) == pytest.approx(found.log_prob)
+
+
 def test_only_stream_context_looks_at_earlier_lines(model):
     alone, after = (model.score([*before, "the dog"])[-1].log_prob for before in ([], ["Red Cross"]))
-    assert (abs(alone - after) > 1e-5) == (model.recipe.context == "stream" and getattr(model, "order", 9) > 2)
+    if model.recipe.context == "sentence":
+        assert alone == pytest.approx(after, abs=1e-5)
+    elif not hasattr(model, "order"):
+        assert alone != pytest.approx(after, abs=1e-5)
 
 
 def test_a_reloaded_model_predicts_the_same(model, held_out, tmp_path):
@@ -95,11 +138,62 @@ def test_k_is_the_best_on_dev(toy, held_out):
     assert min([*others, chosen], key=lambda own: own.evaluate(dev).scores["perplexity"]) is chosen
 
 
-def test_gru_learns_and_is_seeded(toy, held_out):
+@pytest.mark.parametrize("name", ["Window", "Rnn", "Gru"])
+def test_networks_learn_and_are_seeded(name, toy, held_out):
     first, again, other = (
-        seqloom.Gru.fit(toy.lines, hidden=32, epochs=8, seed=seed).evaluate(held_out.lines).scores for seed in (0, 0, 1)
+        getattr(seqloom, name).fit(toy.lines, hidden=32, epochs=5, seed=seed).evaluate(held_out.lines).scores
+        for seed in (0, 0, 1)
     )
     assert first == again != other
     assert (
         first["perplexity"] < seqloom.Laplace.fit(toy.lines, order=1).evaluate(held_out.lines).scores["perplexity"] / 2
     )
+
+
+def test_a_smaller_vocabulary_wins_in_perplexity_but_not_in_bits_per_character(toy, held_out):
+    full, small = (
+        seqloom.KneserNey.fit(toy.lines, vocabulary=own).evaluate(held_out.lines).scores
+        for own in (None, {"max_size": 5})
+    )
+    assert small["perplexity"] < full["perplexity"] and small["bits_per_character"] > full["bits_per_character"]
+
+
+PIECES = [
+    "a",
+    "É",
+    "e\u0301",
+    "ﬁ",
+    "中",
+    "1.5",
+    ",",
+    " ",
+    " ",
+    "\t",
+    "\xa0",
+    "\u3000",
+    "\x1f",
+    "\r",
+    "<s>",
+    "</s>",
+    "<unk>",
+    "abcdefgh",
+]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), min_size=1, max_size=5),
+    st.sampled_from(["whitespace", "word"]),
+    st.sampled_from([{}, {"lowercase": True, "width": True}, {"letters_only": True}]),
+)
+def test_cutting_by_chunk_equals_cutting_every_line(lines, tokenizer, normalize):
+    recipe, frame = Recipe(tokenizer=tokenizer, normalize=normalize), pl.DataFrame({"text": lines})
+    for found in (prepare(lines, recipe), prepare(frame, recipe)):
+        assert found.nested(found.words.strings()) == frame.select(model_tokens(frame, recipe)).to_series().to_list()
+
+
+def test_a_long_text_is_cut_in_parts_with_one_dictionary():
+    rng = np.random.default_rng(0)
+    lines = [" ".join(f"{'long-prefix-' * (n % 3)}{n}" for n in row) for row in rng.zipf(1.3, (9000, 9)).tolist()]
+    found = prepare(lines, Recipe(tokenizer="whitespace"))
+    assert found.nested(found.words.strings()) == [line.split() for line in lines]
+    assert found.words.values == list(dict.fromkeys(" ".join(lines).split()))

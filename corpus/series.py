@@ -1,0 +1,132 @@
+"""A numeric column of a CSV, TSV or Parquet file, in the order of time."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from seqloom.corpus.lines import display_name, plain_suffix, read_lines
+from seqloom.settings.data import Reading
+from seqloom.settings.errors import InputError
+
+_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y")
+_TIME_NAMES = {"t", "time", "timestamp", "date", "year", "step", "index", "id"}
+_LINE = "\0line"
+
+
+class Series(NamedTuple):
+    values: NDArray[np.float64]
+    column: str
+    first: int = 0  # the values before this one are only history
+
+
+def read_series(path: Path, reading: Reading, usual_column: str | None = None) -> Series:
+    """The asked column, else the usual one, else the only numeric one that does not count time."""
+    name, is_parquet = display_name(path), (reading.format or plain_suffix(path)[1:]) == "parquet"
+    table = _read_parquet(path) if is_parquet else _read_delimited(path, reading.encoding)
+    if not len(table):
+        raise InputError.at(name, None, "there are no rows of numbers here. Add some.")
+    columns = [own for own in table.columns if own != _LINE]
+    numbers = {own: _as_numbers(table[own]) for own in columns}
+    numeric = [own for own in columns if numbers[own].count() > len(table) / 2 and not table[own].dtype.is_temporal()]
+    by_name = {own.lower(): own for own in columns} | {
+        str(n): own for n, own in enumerate(columns, 1) if str(n) not in columns
+    }
+    asked, measures = (
+        reading.label_column or reading.text_column,
+        [own for own in numeric if own.lower() not in _TIME_NAMES] or numeric,
+    )
+    measures = [own for own in measures if not (numbers[own].diff().drop_nulls() == 1).all()] or measures
+    column = by_name.get((asked or usual_column or "\0").lower()) or (
+        measures[0] if len(measures) == 1 and not asked else None
+    )
+    if column is None:
+        cause = f"there is no column '{asked}'" if asked else "it is unclear which column to forecast"
+        raise InputError.at(name, None, f"{cause}. Name one with --label-column: {', '.join(columns)}.")
+    if len(bad := table.filter(~numbers[column].is_finite().fill_null(False))):
+        raise InputError.at(
+            name,
+            bad[_LINE][0],
+            f"'{column}' holds {str(bad[column][0] or '')[:40]!r}, which is no number. Fill it in, or remove the row.",
+        )
+    times = next(
+        (own for other in columns if other != column and (own := _as_times(table[other], numbers[other])) is not None),
+        None,
+    )
+    if times is not None and len(twice := table.filter(~times.is_first_distinct())):
+        raise InputError.at(
+            name, twice[_LINE][0], "this row's time has occurred before. Give one series, with one row per time."
+        )
+    return Series((numbers[column] if times is None else numbers[column].gather(times.arg_sort())).to_numpy(), column)
+
+
+def _read_parquet(path: Path) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(path, glob=False).with_row_index(_LINE, 1)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError.at(path, None, f"it cannot be read as Parquet ({error}). Check the path.") from None
+
+
+def _read_delimited(path: Path, encoding: str) -> pl.DataFrame:
+    """Titles above the header and empty rows are passed over. Without a header, columns are numbered."""
+    lines = [text for block in read_lines(path, encoding) for text in block["text"]]
+    filled = [line for line in lines[:200] if line.strip()]
+    separator = next((own for own in "\t;" if 2 * sum(own in line for line in filled) > len(filled)), ",")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [field.strip() for field in row]) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InputError.at(display_name(path), reader.line_num, f"{error}. Check the quotes.") from None
+    first = next((n for n, (_, row) in enumerate(rows) if _as_numbers(pl.Series(row)).count()), len(rows))
+    width = len(rows[first][1]) if rows[first:] else 0
+    header = rows[first - 1][1] if first and width else [""] * width
+    for line, row in rows[first:]:
+        if len(row) != len(header):
+            raise InputError.at(
+                display_name(path), line, f"expected {len(header)} columns but found {len(row)}. Correct the row."
+            )
+    names = [own if own and header.count(own) == 1 else str(n) for n, own in enumerate(header, 1)]
+    return pl.DataFrame(
+        [[line, *row] for line, row in rows[first:]], {_LINE: pl.Int64, **dict.fromkeys(names, pl.String)}, orient="row"
+    )
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """A comma is a decimal comma, unless it could be separating thousands everywhere."""
+    if column.dtype == pl.String:
+        column = column.str.replace("−", "-", literal=True)
+        grouped = (
+            column.filter(column.str.contains(",", literal=True))
+            .str.contains(r"^-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?$")
+            .all()
+        )
+        column = column.str.replace_all(",", "" if grouped else ".", literal=True)
+    return (
+        column.cast(pl.Float64, strict=False)
+        if column.dtype == pl.String or column.dtype.is_numeric()
+        else column.clear(len(column)).is_null().replace_strict({True: None}, return_dtype=pl.Float64)
+    )
+
+
+def _as_times(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
+    """Dates that can be read both day first and month first are read in the way that leaves the file in order."""
+    if column.dtype.is_temporal():
+        return column if not column.has_nulls() else None
+    if column.name.lower() in _TIME_NAMES - {"id"} and not numbers.has_nulls() and numbers.is_unique().all():
+        return numbers
+    if column.dtype != pl.String:
+        return None
+    spelt = (
+        column.str.replace(r"^(\d{4}[-/]\d\d?)$", "${1}-01")
+        .str.replace(r"^(\d{4})/(\d\d?)-", "$1-$2-")
+        .str.replace("T", " ", literal=True)
+    )
+    clock = {0: "", 1: " %H:%M", 2: " %H:%M:%S%.f"}.get((spelt[0] or "").count(":"), "")
+    readings = [
+        own for form in _DATE_FORMATS if not (own := spelt.str.to_datetime(form + clock, strict=False)).has_nulls()
+    ]
+    in_order = [own for own in readings if own.is_sorted() or own.is_sorted(descending=True)]
+    return next(iter(in_order or readings), None)

@@ -1,0 +1,80 @@
+"""Text as the tokens of a language model. Whatever can be done once per distinct chunk of text is."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from seqloom.corpus import tokenizers
+from seqloom.corpus.sentences import Column, Sentences
+from seqloom.corpus.tokenizers import END, START
+from seqloom.models import ragged
+from seqloom.models.interning import intern
+from seqloom.models.kernels import Ints
+from seqloom.settings.data import Recipe
+from seqloom.settings.errors import InputError
+
+Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Sentences
+"""Lines of text, lists of tokens, or a frame with either as its column `text` or `tokens`."""
+
+_WIDE_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+
+
+def prepare(texts: Texts, recipe: Recipe, segment: tokenizers.Segment | None = None) -> Sentences:
+    """Normalizes and cuts text as the recipe says. Lists of tokens are only normalized."""
+    if isinstance(texts, Sentences):
+        return texts
+    if isinstance(texts, str):
+        raise InputError("Give a list of lines, not one string: [text].")
+    texts = texts if isinstance(texts, pl.DataFrame | list) else list(texts)
+    if segment is None and recipe.tokenizer in ("whitespace", "word") and (joined := _joined(texts)) is not None:
+        return _by_chunk(joined, recipe)
+    frame = tokenizers.segmented(texts if isinstance(texts, pl.DataFrame) else _as_frame(texts), segment)
+    return Sentences.from_frame(frame.select(tokens=tokenizers.model_tokens(frame, recipe)))
+
+
+def _as_frame(lines: Sequence[str] | Sequence[Sequence[str]]) -> pl.DataFrame:
+    if all(isinstance(line, str) for line in lines):
+        return pl.DataFrame({"text": lines}, {"text": pl.String})
+    if any(isinstance(line, str) for line in lines):
+        raise InputError("Give lines of text or lists of tokens, not both at once.")
+    return pl.DataFrame({"tokens": [*map(list, lines)]}, {"tokens": pl.List(pl.String)})
+
+
+def _joined(texts: Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame) -> bytes | None:
+    """The lines as one piece of UTF-8, if they are lines of text with no line feed of their own."""
+    if isinstance(texts, pl.DataFrame):
+        joined = None if "tokens" in texts else texts["text"].str.join("\n").cast(pl.Binary)[0]
+    else:
+        try:
+            joined = "\n".join(texts).encode(errors="replace")  # type: ignore[arg-type]
+        except TypeError:
+            joined = None
+    return joined if joined is not None and joined.count(b"\n") == len(texts) - 1 else None
+
+
+def _by_chunk(joined: bytes, recipe: Recipe) -> Sentences:
+    chunks, ids, offsets = intern(joined)
+    words, spelt = Column(chunks, ids), " ".join(chunks)
+    is_spaced = spelt.isascii() or not _WIDE_SPACE.search(spelt)
+    if not (recipe.tokenizer == "whitespace" and is_spaced and tokenizers.is_normal(spelt, recipe.normalize)):
+        pieces = tokenizers.normalize(pl.col("text"), recipe.normalize).str.extract_all(
+            tokenizers.PATTERNS[recipe.tokenizer]
+        )
+        cut = Sentences.from_frame(pl.DataFrame({"text": chunks}, {"text": pl.String}).select(tokens=pieces))
+        positions, bounds = ragged.take_rows(cut.offsets, ids)
+        words, offsets, spelt = (
+            Column(cut.words.values, cut.words.ids[positions]),
+            bounds[offsets],
+            " ".join(cut.words.values),
+        )
+    return _unframed(words, offsets) if START in spelt or END in spelt else Sentences(words, offsets)
+
+
+def _unframed(words: Column, offsets: Ints) -> Sentences:
+    """Without the marks that frame a line, as in `<s> … </s>`."""
+    framing = np.zeros(len(words.ids), np.bool_)
+    for mark, places in ((START, ragged.firsts(offsets)), (END, ragged.lasts(offsets))):
+        framing[places] |= words.test(mark.__eq__)[places]
+    return Sentences(words.take(np.flatnonzero(~framing)), ragged.offsets_of(~framing)[offsets])
