@@ -46,7 +46,8 @@ def _chunk_end(data: Ints, at: int) -> int:
     """Eight bytes at a time: the subtraction marks the first byte that is 32 or less."""
     while True:
         word = load_word(data, at)
-        if marks := (word - _ONES * np.uint64(33)) & ~word & _ONES * np.uint64(128):
+        marks = (word - _ONES * np.uint64(33)) & ~word & _ONES * np.uint64(128)
+        if marks:
             at += trailing_zeros(marks) >> 3
             if _is_space(data[at]):
                 return int(at)

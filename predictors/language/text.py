@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from seqloom.corpus import tokenizers
+from seqloom.corpus.lines import is_blank, read_lines
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.corpus.tokenizers import END, START
 from seqloom.models import ragged
@@ -15,8 +17,8 @@ from seqloom.models.kernels import Ints
 from seqloom.settings.data import Recipe
 from seqloom.settings.errors import InputError
 
-Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Sentences
-"""Lines of text, lists of tokens, or a frame with either as its column `text` or `tokens`."""
+Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Path | Sentences
+"""Lines of text, lists of tokens, a frame with either as its column `text` or `tokens`, or the path of a text file."""
 
 _WIDE_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 
@@ -26,7 +28,12 @@ def prepare(texts: Texts, recipe: Recipe, segment: tokenizers.Segment | None = N
     if isinstance(texts, Sentences):
         return texts
     if isinstance(texts, str):
-        raise InputError("Give a list of lines, not one string: [text].")
+        raise InputError("Give a list of lines or a pathlib.Path, not one string.")
+    if isinstance(texts, Path):
+        empty = pl.DataFrame(schema={"text": pl.String})
+        texts = pl.concat(
+            [empty, *(lines.filter(~is_blank()).select("text") for lines in read_lines(texts, recipe.layout.encoding))]
+        )
     texts = texts if isinstance(texts, pl.DataFrame | list) else list(texts)
     if segment is None and recipe.tokenizer in ("whitespace", "word") and (joined := _joined(texts)) is not None:
         return _by_chunk(joined, recipe)

@@ -22,7 +22,8 @@ def model(toy, tmp_path_factory):
 def crawl(file, tmp_path):
     file("\n".join([GOOD[0], "", BAD[0]]), "crawl/a.txt")
     file(
-        f'{{"id": 12345678901234567890.0, "text": {json.dumps(GOOD[1])}, "perplexity": "mine"}}\n{{"text": "{BAD[1]}"}}\n',
+        f'{{"id": 12345678901234567890.0, "text": {json.dumps(GOOD[1])}, "perplexity": "mine"}}\n'
+        f'{{"text": "{BAD[1]}"}}\n',
         "crawl/deep/b.jsonl",
     )
     pl.DataFrame({"tags": [[1], [2], []], "text": [GOOD[0], BAD[2], None]}).write_parquet(tmp_path / "crawl/c.parquet")

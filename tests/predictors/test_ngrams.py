@@ -162,7 +162,8 @@ def test_kenlm_reads_what_we_write(tmp_path, settings):
     )
 
 
-ARPA = "\\data\\\nngram 1=4\nngram 2=1\nngram 3=1\n\n\\1-grams:\n-1\t<s>\t-0.5\n-1\t</s>\n-2\ta\t-0.25\n-3\tb\n\n\\2-grams:\n-0.5\t<s> a\n\n\\3-grams:\n-0.125\ta b </s>\n\n\\end\\\n"
+ARPA = "\\data\\\nngram 1=4\nngram 2=1\nngram 3=1\n\n\\1-grams:\n-1\t<s>\t-0.5\n-1\t</s>\n-2\ta\t-0.25\n-3\tb\n\n"
+ARPA += "\\2-grams:\n-0.5\t<s> a\n\n\\3-grams:\n-0.125\ta b </s>\n\n\\end\\\n"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,221 @@
+"""Language models beside KenLM (`lmplz` and `build_binary` on PATH, and its module), plain Python and plain torch."""
+
+import gzip
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+from timing import best_of, in_new_process, main, row
+
+DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")  # Debian's dict-gcide
+
+
+def texts(data):
+    """ptb, and a large text of English, Chinese words and Chinese characters with every tenth run of lines held out."""
+    paths = data.scratch / "large.txt", data.scratch / "held-out.txt"
+    if not paths[0].exists():
+        parts = [
+            data(name).read_text()
+            for name in ("wikitext-2/wiki.train.tokens", "wikitext-2/wiki.valid.tokens", "wikitext-2/wiki.test.tokens")
+        ]
+        parts.append(re.sub(r"/\w+", "", data("peoples-daily-199801/199801.txt").read_text()))
+        parts.append("\n".join(map(" ".join, data("sanguo-yanyi/sanguo-yanyi.txt").read_text().splitlines())))
+        entries = gzip.decompress(DICTIONARY.read_bytes()).decode(errors="ignore").split("\n\n")
+        parts.append("\n".join(" ".join(re.findall(r"\w+|\S", entry)) for entry in entries))
+        lines = [" ".join(words) for part in parts for line in part.splitlines() if (words := line.split())]
+        for path, held_out in zip(paths, (False, True), strict=True):
+            path.write_text(
+                "".join(f"{line}\n" for number, line in enumerate(lines) if (number // 100 % 10 == 9) == held_out)
+            )
+    for name, (train, test) in {"ptb": (data("ptb/ptb.train.txt"), data("ptb/ptb.test.txt")), "large": paths}.items():
+        for path in (train, test):  # KenLM refuses a literal <unk>
+            path.write_text(path.read_text().replace("<unk>", "UNK"))
+        yield f"{name} ({train.stat().st_size / 1e6:.0f} MB)", train, test
+
+
+def timed_command(*words, **options):
+    """Seconds and peak MB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([*map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, words
+    return time.perf_counter() - started, usage.ru_maxrss / 1000
+
+
+def train_ours(text, out):
+    import seqloom
+
+    seqloom.KneserNey.fit(text, tokenizer="whitespace").save(out)
+
+
+def ngrams(data):
+    if not shutil.which("lmplz"):
+        return print("| KenLM's programs are not on PATH | | | | |")
+    for name, train, test in texts(data):
+        arpa, binary, ours = (data.scratch / own for own in ("peer.arpa", "peer.bin", "model"))
+        lmplz = "lmplz", "-o", 5, "-T", data.scratch, "--text", train, "--arpa", arpa, "-S"
+        estimating = min(timed_command(*lmplz, budget) for budget in ("1G", "4G"))  # whichever suits it better
+        building = timed_command("build_binary", arpa, binary)
+        arpa.unlink()
+        for out, work, peer, theirs in (
+            (ours, "a queryable 5-gram model", "lmplz + build_binary", estimating[0] + building[0]),
+            (data.scratch / "ours.arpa", "an ARPA file", "lmplz", estimating[0]),
+        ):
+            _, seconds, memory = min((in_new_process(train_ours, train, out) for _ in range(2)), key=lambda own: own[1])
+            row(
+                f"Text to {work}, {name}",
+                seconds,
+                peer,
+                theirs,
+                f"{memory:.0f} MB and {max(estimating[1], building[1]):.0f} MB of memory",
+            )
+        out.unlink()
+        in_new_process(scoring, name, ours, binary, test)
+        whole_command(data, name, train, estimating[0] + building[0])
+    return None
+
+
+def scoring(name, ours, binary, test):
+    import kenlm
+
+    import seqloom
+
+    config = kenlm.Config()
+    config.show_progress = False
+    model, peer, lines = seqloom.load(ours), kenlm.Model(str(binary), config), test.read_text().splitlines()
+    found = model.score(lines)
+    gap = abs(sum(own.log_prob for own in found) / math.log(10) / sum(map(peer.score, lines)) - 1)
+    seconds = best_of(5, lambda: model.score(lines), lambda: [*map(peer.score, lines)])
+    sizes = sum(path.stat().st_size for path in ours.iterdir()) / 1e6, binary.stat().st_size / 1e6
+    note = f"{sum(own.tokens for own in found) / seconds[0] / 1e6:.1f}M tokens/s; {sizes[0]:.0f} and {sizes[1]:.0f} MB"
+    row(f"Scoring lines, {name}", seconds[0], "kenlm module", seconds[1], f"{note}; totals within {gap:.0e}")
+
+
+def whole_command(data, name, train, peer_seconds):
+    (tiny := data.scratch / "tiny.txt").write_text("a b c\n")
+    options = "--models", "kneser-ney", "--tokenizer", "whitespace", "--dev", "none", "--test", "none", "--force"
+    environment = os.environ | {"SEQLOOM_HOME": str(data.scratch / "home")}
+    _, fixed, whole = (
+        timed_command(sys.executable, "-P", "-m", "seqloom", "train", own, *options, env=environment)[0]
+        for own in (tiny, tiny, train)
+    )
+    print(f"| Starting Prefect and MLflow: `train` on one line | {fixed:.3g} s | | | |")
+    row(
+        f"The whole `train` command, {name}",
+        whole,
+        "lmplz + build_binary",
+        peer_seconds,
+        "with statistics and tracking",
+    )
+
+
+def tokenizing(data):
+    import polars as pl
+
+    from seqloom.corpus import reading, shards
+    from seqloom.corpus.splits import Holdout
+    from seqloom.corpus.vocabulary import Vocabulary
+    from seqloom.predictors import preparing
+    from seqloom.settings.data import Layout, Recipe, VocabularySettings
+
+    def ours(path):
+        folders = []
+        for number, block in enumerate(reading.read_sentences(path, Layout(format="text"))):
+            folders.append(data.scratch / f"shard{number}")
+            folders[-1].mkdir(exist_ok=True)
+            shards.write_shard(folders[-1], *preparing.cut(block, Recipe(tokenizer="whitespace")), "train", Holdout())
+        vocabulary = Vocabulary.build(pl.concat(map(shards.read_types, folders)), 0, VocabularySettings())
+        vocabulary.table.write_parquet(data.scratch / "vocabulary.parquet")
+
+    def plain(path):
+        import numpy as np
+
+        words = path.read_text().split()
+        index = {word: number for number, (word, _) in enumerate(Counter(words).most_common())}
+        pl.DataFrame({"id": np.fromiter(map(index.__getitem__, words), np.int32, len(words))}).write_parquet(
+            data.scratch / "ids.parquet", compression="lz4"
+        )
+        pl.DataFrame({"token": list(index)}).write_parquet(data.scratch / "words.parquet")
+
+    for name, train, _ in texts(data):
+        seconds = best_of(3, lambda path=train: ours(path), lambda path=train: plain(path))
+        row(
+            f"Text to vocabulary and ids in Parquet, {name}",
+            seconds[0],
+            "str.split + Counter",
+            seconds[1],
+            f"{train.stat().st_size / seconds[0] / 1e6:.0f} MB/s",
+        )
+
+
+def gru(data):
+    """The peer has our sizes, tied weights, dropout, optimizer and schedule, and bfloat16 if that is faster."""
+    import torch
+
+    import seqloom
+    from seqloom.predictors.language.text import prepare
+
+    train, dev = (data(f"ptb/ptb.{name}.txt").read_text().splitlines() for name in ("train", "valid"))
+    counter = seqloom.Laplace.fit(train, tokenizer="whitespace", order=1)
+    streams = [torch.from_numpy(counter.stream_of(prepare(own, counter.recipe))).long() for own in (train, dev)]
+    train_lanes, dev_lanes = (own[: len(own) // 32 * 32].view(32, -1).T.contiguous() for own in streams)
+    torch.manual_seed(0)
+    embedding, rnn, output = torch.nn.Embedding(10_000, 256), torch.nn.GRU(256, 256), torch.nn.Linear(256, 10_000)
+    output.weight = torch.nn.init.uniform_(embedding.weight, -0.1, 0.1)
+    network = torch.nn.ModuleList([embedding, rnn, output, drop := torch.nn.Dropout(0.2)])
+
+    def losses(lanes, low_precision=False):
+        state = None
+        for first in range(0, len(lanes) - 1, 32):
+            text = lanes[first : first + 33]
+            states, state = rnn(drop(embedding(text[:-1])), state)
+            state = state.detach()
+            with torch.autocast("cpu", enabled=low_precision):
+                logits = output(drop(states))
+            yield torch.nn.functional.cross_entropy(logits.flatten(0, 1), text[1:].flatten())
+
+    trials = best_of(
+        1, *(lambda low=low: [own.backward() for own in islice(losses(train_lanes, low), 10)] for low in (False, True))
+    )
+    optimizer, steps = (
+        torch.optim.AdamW(network.parameters(), 0.004, (0.9, 0.99), weight_decay=0.1, fused=True),
+        len(train_lanes) // 32 + 1,
+    )
+    schedule, started = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 2 * steps), time.perf_counter()
+    for _ in range(2):
+        for loss in losses(train_lanes, trials[1] < trials[0]):
+            optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            schedule.step()
+    theirs = time.perf_counter() - started
+    network.eval()
+    with torch.no_grad():
+        goal = torch.stack([*losses(dev_lanes)]).mean().exp().item()
+    for epochs in range(2, 6):
+        started = time.perf_counter()
+        model = seqloom.Gru.fit(
+            train, tokenizer="whitespace", context="stream", epochs=epochs, dropout=0.1, weight_dropout=0
+        )
+        seconds, found = time.perf_counter() - started, model.evaluate(dev).scores["perplexity"]
+        if found <= goal:
+            break
+    row(
+        "GRU training on ptb, to the same dev perplexity",
+        seconds,
+        "nn.GRU with a full softmax",
+        theirs,
+        f"{found:.1f} after {epochs} epochs, and {goal:.1f} after 2",
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, {"ngrams": ngrams, "tokenizing": tokenizing, "gru": gru})
