@@ -1,5 +1,6 @@
 """Taggers beside python-crfsuite, hmmlearn and pytorch-crf."""
 
+import logging
 from functools import partial
 
 from timing import best_of, in_new_process, main, row
@@ -26,10 +27,10 @@ def peer_features(sentence):
     return list(zip(*(map("|".join, run) for run in runs), strict=True))
 
 
-def train_peer(train, model, algorithm, parameters):
+def train_peer(train, model, algorithm):
     import pycrfsuite
 
-    trainer = pycrfsuite.Trainer(algorithm, parameters, verbose=False)
+    trainer = pycrfsuite.Trainer(algorithm, verbose=False)
     for sentence in read_rows(train):
         trainer.append(peer_features(sentence), [token[2] for token in sentence])
     trainer.train(str(model))
@@ -72,7 +73,7 @@ def crf(data):
     gold, peer = read_gold(dev), pycrfsuite.Tagger()
     train_ours(dev, dev, ours, 0, {})  # compiles the kernels, if this is their first use
     for algorithm in ("l2sgd", "lbfgs"):
-        iterations, peer_seconds, peer_memory = in_new_process(train_peer, train, theirs, algorithm, {"c2": 0.1})
+        iterations, peer_seconds, peer_memory = in_new_process(train_peer, train, theirs, algorithm)
         peer.open(str(theirs))
         tags = Column.of([tag for sentence in read_rows(dev) for tag in peer.tag(peer_features(sentence))])
         goal = compare(gold.labels, tags, gold.offsets, True).scores()["f1"]
@@ -85,13 +86,25 @@ def crf(data):
             row(f"CRF, file to model, {name}", seconds, f"python-crfsuite {algorithm}", peer_seconds, note)
     crf_gradient(train, sorted(iterations)[len(iterations) // 4])
 
-    tokens, tagger = (
-        [[tuple(token[:2]) for token in own] for own in read_rows(data("conll2000/test.txt"))],
-        seqloom.load(ours),
+    tokens = [[tuple(token[:2]) for token in own] for own in read_rows(data("conll2000/test.txt"))]
+    f1 = train_ours(train, dev, data.scratch / "same", 1, {"templates": WINDOW_TEMPLATES})
+    same, default = seqloom.load(data.scratch / "same"), seqloom.load(ours)
+    works = (
+        lambda: same.tag(tokens),
+        lambda: default.tag(tokens),
+        lambda: [peer.tag(peer_features(own)) for own in tokens],
     )
-    seconds = best_of(5, lambda: tagger.tag(tokens), lambda: [peer.tag(peer_features(own)) for own in tokens])
-    note = f"{sum(map(len, tokens)) / seconds[0]:,.0f} tokens/s"
-    row("CRF tagging from token strings", seconds[0], "python-crfsuite", seconds[1], note)
+    *own, theirs = best_of(15, *works)
+    for name, seconds, note in zip(
+        ("the same features", "our larger default set"), own, (f"; dev F1 {100 * f1:.2f}", ""), strict=True
+    ):
+        row(
+            f"CRF tagging from token strings, {name}",
+            seconds,
+            "python-crfsuite",
+            theirs,
+            f"{sum(map(len, tokens)) / seconds:,.0f} tokens/s{note}",
+        )
 
 
 def crf_gradient(train, peer_iteration):
@@ -127,6 +140,7 @@ def hmm(data):
     from seqloom.models import chain
     from seqloom.models.hmm import Counts, HiddenMarkov, baum_welch
 
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     gold, rng = read_gold(data("ud-english-ewt/en_ewt-ud-train.conllu")), np.random.default_rng(0)
     symbols, offsets = gold.words.ids, gold.offsets
     for states in (17, 45):
@@ -148,9 +162,9 @@ def hmm(data):
 
         same = (decode()[1] == viterbi()).mean()
         gap = abs(peer.score(symbols[:, None], np.diff(offsets)) / ours.expected_counts(symbols, offsets)[1] - 1)
-        seconds = best_of(3, viterbi, decode)
+        seconds = best_of(5, viterbi, decode)
         row(f"Viterbi, {states} states", seconds[0], "hmmlearn", seconds[1], f"{100 * same:.2f}% the same tags")
-        seconds = best_of(3, partial(next, baum_welch(ours, symbols, offsets)), fit)
+        seconds = best_of(5, partial(next, baum_welch(ours, symbols, offsets)), fit)
         row(
             f"A Baum-Welch round, {states} states",
             seconds[0],

@@ -1,6 +1,8 @@
 """Sentences as flat integer arrays: the form in which text reaches a model."""
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count, pairwise, repeat
@@ -21,10 +23,10 @@ class Column:
     ids: Ints
 
     @classmethod
-    def of(cls, strings: Sequence[str]) -> Self:
-        values = list(dict.fromkeys(strings))
-        index = dict(zip(values, count()))
-        return cls(values, np.fromiter(map(index.__getitem__, strings), np.int32, len(strings)))
+    def of(cls, strings: Iterable[str]) -> Self:
+        index: dict[str, int] = defaultdict(count().__next__)
+        ids = np.frombuffer(array("i", list(map(index.__getitem__, strings))), np.int32)
+        return cls(list(index), ids)
 
     @classmethod
     def from_series(cls, strings: pl.Series) -> Self:

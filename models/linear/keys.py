@@ -8,6 +8,7 @@ from seqloom.models.simd import prefetch
 
 Keys = NDArray[np.uint64]
 ABSENT = -1
+_REACH = 99  # the largest distance in a template
 _AHEAD = 24  # lookups whose slots are already on their way from memory
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 
@@ -39,26 +40,34 @@ def view_keys(spellings: Ints, offsets: Ints, views: Ints, out: Keys) -> None:
 
 
 @kernel
-def template_keys(by_string: Keys, strings: Ints, offsets: Ints, parts: Ints, salts: Keys) -> Keys:
-    """(tokens, templates) for the sentences at `offsets`. Token t of column c is string `strings[c, t]`.
+def template_keys(by_string: Keys, strings: Ints, offsets: Ints, views: Ints, parts: Ints, salts: Keys) -> Keys:
+    """(templates, tokens) for the sentences at `offsets`. Token t of column c is string `strings[c, t]`.
 
-    A part is a template, a column, a view and a distance. Places before and after a sentence have keys 0 and 1.
+    `views` are pairs of a column and a view of it. A part is a template, one of those pairs and a distance.
     """
-    out = np.empty((offsets[-1] - offsets[0], len(salts)), np.uint64)
+    tokens = offsets[-1] - offsets[0]
+    before, after = np.empty(tokens, np.int64), np.empty(tokens, np.int64)  # tokens of the same sentence
     for s in range(len(offsets) - 1):
-        first, last = offsets[s], offsets[s + 1]
-        for t in range(first, last):
-            row = t - offsets[0]
-            for template in range(len(salts)):
-                out[row, template] = salts[template]
-            for part in range(len(parts)):
-                template, at = parts[part, 0], t + parts[part, 3]
-                value = (
-                    by_string[strings[parts[part, 1], at], parts[part, 2]]
-                    if first <= at < last
-                    else np.uint64(at >= last)
-                )
-                out[row, template] = _mix(out[row, template], value)
+        for t in range(offsets[s], offsets[s + 1]):
+            before[t - offsets[0]], after[t - offsets[0]] = t - offsets[s], offsets[s + 1] - 1 - t
+    viewed, out = np.empty((len(views), tokens + 2 * _REACH), np.uint64), np.empty((len(salts), tokens), np.uint64)
+    for view in range(len(views)):
+        for t in range(tokens):
+            viewed[view, _REACH + t] = by_string[np.uint32(strings[views[view, 0], offsets[0] + t]), views[view, 1]]
+    for template in range(len(salts)):
+        for t in range(tokens):
+            out[template, t] = salts[template]
+    for part in range(len(parts)):
+        keys, distance = out[parts[part, 0]], parts[part, 2]
+        values, room, steps = (
+            viewed[parts[part, 1], _REACH + distance :],
+            after if distance > 0 else before,
+            abs(distance),
+        )
+        edge = np.uint64(distance > 0)  # the key of any place past the sentence's end, or before its start
+        for t in range(tokens):
+            value = values[t]
+            keys[t] = _mix(keys[t], value if room[t] >= steps else edge)
     return out
 
 
@@ -71,7 +80,7 @@ class KeyIndex:
     def __init__(self, keys: Keys | None = None) -> None:
         self._keys = np.empty(0, np.uint64) if keys is None else keys
         self._count = len(self._keys)
-        self._rebuild(self._count)
+        self._rebuild(2 * self._count)
 
     def __len__(self) -> int:
         return self._count
@@ -88,14 +97,14 @@ class KeyIndex:
 
     def add(self, keys: Keys) -> Ints:
         if (needed := self._count + keys.size) > len(self._keys):
-            self._keys = np.resize(self._keys, 2 * needed) if self._count else np.empty(needed, np.uint64)
-            self._rebuild(len(self._keys))
+            self._keys = np.concatenate([self.keys, np.empty(needed * 3 // 2 - self._count, np.uint64)])
+            self._rebuild(len(self._keys) * 4 // 3)
         numbers = np.empty(keys.shape, np.int32)
         self._count = _probe(self._slots, self._keys, self._count, keys.reshape(-1), numbers.reshape(-1))
         return numbers
 
-    def _rebuild(self, room: int) -> None:
-        self._slots = np.zeros(1 << (room * 3 // 2).bit_length(), np.uint64)
+    def _rebuild(self, slots: int) -> None:
+        self._slots = np.zeros(1 << slots.bit_length(), np.uint64)
         _fill(self._slots, self.keys)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from seqloom.models.kernels import Floats
+from seqloom.models.kernels import Floats, kernel
 
 _HISTORY, _HALVINGS, _SUFFICIENT = 6, 25, 1e-4
+_FIRST_STEP = 0.1
 _PERIOD = 10  # iterations over which the relative gain is measured
 
 
@@ -22,7 +23,7 @@ def minimize(
 
     def penalized(x: Floats) -> tuple[float, Floats]:
         value, gradient = loss(x)
-        gradient += 2 * l2 * x
+        _add_times(gradient, 2 * l2, x)
         return value + l2 * _dot(x, x) + (l1 * float(np.abs(x).sum(dtype=np.float64)) if l1 else 0), gradient
 
     x, (value, gradient) = start, penalized(start)
@@ -33,6 +34,8 @@ def minimize(
         direction = _direction(slope, history, scale)
         if l1:
             direction *= (x != 0) | (direction * slope < 0)
+        if not history:  # nothing tells the size of the first step, so it is small
+            direction *= _FIRST_STEP / max(float(np.abs(direction).max()), 1e-30)
         orthant = np.sign(np.where(x == 0, direction, x)) if l1 else None
         for halvings in range(_HALVINGS):
             trial = x + direction * 0.5**halvings
@@ -51,9 +54,19 @@ def minimize(
         yield x, value
 
 
+@kernel
 def _dot(left: Floats, right: Floats) -> float:
-    """Not through BLAS, whose threads would go on spinning against the kernels' own."""
-    return float(np.einsum("i,i", left, right))
+    """Summed in float64, and not through BLAS, whose threads would go on spinning against the kernels' own."""
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@kernel
+def _add_times(target: Floats, factor: float, values: Floats) -> None:
+    for i in range(len(target)):
+        target[i] += np.float32(factor) * values[i]
 
 
 def _pseudo_gradient(x: Floats, gradient: Floats, l1: float) -> Floats:
@@ -66,11 +79,11 @@ def _direction(slope: Floats, history: deque[tuple[Floats, Floats, float]], scal
     direction, shares = -slope, []
     for step, change, curvature in reversed(history):
         shares.append(_dot(step, direction) / curvature)
-        direction -= shares[-1] * change
+        _add_times(direction, -shares[-1], change)
     direction *= scale
     if history:
         _, change, curvature = history[-1]
         direction *= curvature / _dot(change, change * scale)
     for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
-        direction += (share - _dot(change, direction) / curvature) * step
+        _add_times(direction, share - _dot(change, direction) / curvature, step)
     return direction

@@ -27,7 +27,7 @@ class Firings(NamedTuple):
 
 
 class Examples(NamedTuple):
-    attributes: Ints  # (tokens, templates); negative where there is none
+    attributes: Ints  # (tokens, templates); -1 where there is none
     offsets: Ints
     gold: Ints | Flags | None = None  # a tag per token, or the tags (tokens, tags) that each may take
     firings: Firings | None = None
@@ -146,12 +146,19 @@ class Linear:
             lambda *part: rows.scatter(attributes, self.pointers, self.tags, errors, gradient, *part), templates
         )
 
-    def pruned(self, threshold: float) -> tuple["Linear", Ints]:
-        """Without the weights of this size or less. Also returns the attributes that are left."""
+    def pruned(self, threshold: float, uses: Ints) -> tuple["Linear", Ints]:
+        """Without the weights of this size or less, and the attributes that are left.
+
+        They are put in order of falling use, so that the rows in demand share the cache.
+        """
         lengths, kept = np.diff(self.pointers), np.abs(self.weights) > threshold
-        strong = np.diff(np.append(0, np.cumsum(kept, dtype=self.pointers.dtype))[self.pointers])
-        stays_dense = (lengths == self.size) & (4 * strong > self.size)
+        strong = np.diff(ragged.offsets_of(kept)[self.pointers])
+        stays_dense = (lengths == self.size) & (8 * strong > self.size)
         kept |= np.repeat(stays_dense, lengths)
-        pointers = ragged.offsets_of(np.where(stays_dense, lengths, strong)[strong > 0]).astype(self.pointers.dtype)
-        parameters = np.concatenate([self.weights[kept], self.parameters[len(self.tags) :]])
-        return replace(self, pointers=pointers, tags=self.tags[kept], parameters=parameters), np.flatnonzero(strong)
+        order = np.flatnonzero(strong)
+        order = order[np.argsort(-uses[order], kind="stable")]
+        rows_left, pointers = ragged.take_rows(ragged.offsets_of(np.where(stays_dense, lengths, strong)), order)
+        parameters = np.concatenate([self.weights[kept][rows_left], self.parameters[len(self.tags) :]])
+        return replace(
+            self, pointers=pointers.astype(self.pointers.dtype), tags=self.tags[kept][rows_left], parameters=parameters
+        ), order

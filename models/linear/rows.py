@@ -11,6 +11,7 @@ from seqloom.models.simd import LANES_32 as LANES
 from seqloom.models.simd import load, load_first, prefetch, splat, store, store_first
 
 _NEGLIGIBLE_ERROR = 1e-3
+_SHORT_ROW = 8
 
 
 @kernel
@@ -48,23 +49,27 @@ def locate(pointers: Ints, tags: Ints, attributes: Ints, wanted: Ints) -> Ints:
 def gather(attributes: Ints, pointers: Ints, tags: Ints, weights: Floats, out: Floats) -> None:
     """out[t] = the sum of the rows of token t's attributes."""
     size, tokens, templates = out.shape[1], len(attributes), attributes.shape[1]
-    sparse_sum, dense_rows = np.zeros(size + LANES, np.float32), np.empty(templates, np.int64)
+    sparse_sum, dense_rows = np.zeros(size + LANES, np.float32), np.empty(templates + 1, np.int64)
+    sparse_places = np.empty(templates * size + _SHORT_ROW, np.uint64)
     for t in range(tokens):
-        found, near, far = 0, min(t + 1, tokens - 1), min(t + 2, tokens - 1)
+        # Rows are first sorted into two lists, with hardly a branch for the processor to guess wrong.
+        found, listed, ahead = 0, 0, min(t + 1, tokens - 1)
         for template in range(templates):
-            prefetch(pointers, attributes[far, template])
-            soon = pointers[max(attributes[near, template], 0)]
-            prefetch(weights, soon)
-            prefetch(tags, soon)
+            prefetch(pointers, attributes[ahead, template])
             attribute = attributes[t, template]
-            if attribute >= 0:
-                first, last = pointers[attribute], pointers[attribute + 1]
-                if last - first == size:
-                    dense_rows[found] = first
-                    found += 1
-                else:
-                    for at in range(first, last):
-                        sparse_sum[tags[at]] += weights[at]
+            first = pointers[np.uint64(max(attribute, 0))]
+            length = pointers[np.uint64(attribute + 1)] - first
+            prefetch(weights, first)
+            prefetch(tags, first)
+            dense_rows[np.uint64(found)] = first
+            found, length = found + (length == size), length * (length != size)
+            for step in range(_SHORT_ROW):
+                sparse_places[np.uint64(listed + step)] = first + step
+            for step in range(_SHORT_ROW, length):
+                sparse_places[np.uint64(listed + step)] = first + step
+            listed += length
+        for entry in range(listed):
+            sparse_sum[tags[sparse_places[entry]]] += weights[sparse_places[entry]]
         for j in range(0, size, LANES):
             total = splat(np.float32(0))
             for row in range(found):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,10 @@ def sentences_of(lists: Sequence[Tokens], labels: Sequence[Sequence[str | None]]
     )
     has_columns = bool(flat) and isinstance(flat[0], tuple | list)
     try:
-        words, *features = map(Column.of, zip(*flat, strict=True) if has_columns else [flat])
+        if has_columns and (len(set(map(len, flat))) > 1 or str in set(map(type, flat))):
+            raise ValueError
+        columns = [map(itemgetter(place), flat) for place in range(len(flat[0]))] if has_columns else [flat]
+        words, *features = map(Column.of, columns)
         "".join(chain(words.values, *(column.values for column in features)))
     except (TypeError, ValueError):
         raise InputError("Tokens must all be strings, or all tuples of a word and as many feature values.") from None

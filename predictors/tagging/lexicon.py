@@ -34,7 +34,7 @@ class Lexicon:
         lengths, found = np.zeros(offsets[-1], np.int64), [earlier.index.keys] * 2 if earlier else []
         lengths[starts] = ends - starts
         for tokens, keys in _RUNS.bind({WORDS: characters}, offsets).blocks():
-            found.append(keys[lengths[tokens, None] == _LENGTHS])
+            found.append(keys.T[lengths[tokens, None] == _LENGTHS])
         words, counts = np.unique(np.concatenate(found), return_counts=True)
         return cls(KeyIndex(words)), cls(KeyIndex(words[counts > 1]))
 
@@ -43,7 +43,7 @@ class Lexicon:
         size = offsets[-1]
         known = np.empty((size, len(_LENGTHS)), np.bool_)
         for tokens, keys in _RUNS.bind({WORDS: characters}, offsets).blocks():
-            known[tokens] = self.index.find(keys) >= 0
+            known[tokens] = self.index.find(keys).T >= 0
         begins, ends, inside = longest = np.zeros((3, size), np.int32)
         for length, flags in zip(_LENGTHS, known.T, strict=True):
             if len(starts := np.flatnonzero(flags)):

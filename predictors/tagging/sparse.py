@@ -44,7 +44,7 @@ class SparseModel:
 
         def emit(first: int, last: int) -> None:
             for tokens, keys in extraction.blocks(first, last):
-                self.linear.emit(self.index.find(keys), emissions[tokens])
+                self.linear.emit(self.index.find(keys).T, emissions[tokens])
 
         in_parallel(emit, sentence_ranges(offsets, 16 * len(self.templates)))
         return self.linear.complete(emissions, offsets, observed.firings)
@@ -89,7 +89,7 @@ class SparseModel:
 def attributes_of(templates: Templates, observed: Observed, number: Callable[..., Ints]) -> Ints:
     attributes = np.empty((observed.offsets[-1], len(templates)), np.int32)
     for tokens, keys in templates.bind(observed.columns, observed.offsets).blocks():
-        attributes[tokens] = number(keys)
+        attributes[tokens] = number(keys).T
     return attributes
 
 
@@ -130,7 +130,9 @@ class Fit:
         counts = count_attributes(examples.attributes, len(index))
         model = SparseModel(templates, index, self._first_weights(examples, counts, inherited))
         parameters = self._optimize(model.linear, examples, counts, dev and (model.examples(dev[0]), dev[1]))
-        pruned, kept = model.linear.having(parameters).pruned(0.0 if self.settings.uses_lbfgs else self.settings.prune)
+        pruned, kept = model.linear.having(parameters).pruned(
+            0.0 if self.settings.uses_lbfgs else self.settings.prune, counts
+        )
         return SparseModel(
             templates, KeyIndex(index.keys[kept]), Linear(pruned.pointers, pruned.tags, pruned.parameters, self.barrier)
         )
@@ -187,7 +189,7 @@ class Fit:
         l2 = _DEFAULT_L2 if settings.l2 is None else settings.l2
         uses = np.full(len(linear.parameters), len(examples.attributes) / linear.size, np.float32)
         uses[: len(linear.tags)] = np.repeat(counts, np.diff(linear.pointers))
-        scale = 1 / (2 * l2 + 0.01 + _CURVATURE * uses**_POWER)
+        scale = 1 / (2 * l2 + 0.01 + 0.01 * uses**0.75)  # a rough fit of curvature to use
         start = linear.parameters.copy()
         return lbfgs.minimize(
             lambda x: linear.having(x).loss_and_gradient(examples),
@@ -197,6 +199,3 @@ class Fit:
             scale,
             settings.tolerance,
         )
-
-
-_CURVATURE, _POWER = 0.01, 0.75

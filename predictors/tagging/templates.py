@@ -17,7 +17,7 @@ from seqloom.settings.errors import InputError
 from seqloom.settings.taggers import TEMPLATE_PART
 
 WORDS = "words"
-_BLOCK_TOKENS = 2048
+_BLOCK_TOKENS = 700
 _PLAIN_QUOTES = dict(zip("‘’“”", "''\"\"", strict=True))
 _RENDERINGS = {"word": 0, "lower": 1, "prefix": 1, "suffix": 1, "shape": 2, "short_shape": 2, "kind": 3}
 _spellings = np.zeros((0x110000, 4), np.int32)  # code point + 1 of each rendering, filled as characters turn up
@@ -80,8 +80,10 @@ class Templates:
         self.columns = list(dict.fromkeys([WORDS, *(part.column for _, part in flat)]))
         views = {name: list(dict.fromkeys(p.view for _, p in flat if p.column == name)) for name in self.columns}
         self._views = [np.array(own, np.int64).reshape(-1, 3) for own in views.values()]
-        table = [(n, self.columns.index(p.column), views[p.column].index(p.view), p.distance) for n, p in flat]
-        self._table = np.array(table, np.int64).reshape(-1, 4)
+        pairs = [(name, view) for name, own in views.items() for view in own]
+        places = [(self.columns.index(name), views[name].index(view)) for name, view in pairs]
+        table = [(template, pairs.index(part[:2]), part.distance) for template, part in flat]
+        self._tables = np.array(places, np.int64).reshape(-1, 2), np.array(table, np.int64).reshape(-1, 3)
         digests = (hashlib.sha256(name.encode()).digest()[:8] for name in self.names)
         self._salts = np.frombuffer(b"".join(digests), "<u8").copy()
 
@@ -101,7 +103,7 @@ class Templates:
             view_keys(*spell(column.values), views, by_string[first:])
             np.add(column.ids, first, out=row)
             first += len(column.values)
-        return Extraction(by_string, strings, offsets, self._table, self._salts)
+        return Extraction(by_string, strings, offsets, *self._tables, self._salts)
 
     def describe(self, template: int, columns: Mapping[str, Column], offsets: Ints, token: int) -> str:
         """A token's attribute in words, such as `suffix3[0]=ing`."""
@@ -117,15 +119,18 @@ class Extraction(NamedTuple):
     by_string: Keys
     strings: Ints
     offsets: Ints
-    table: Ints
+    views: Ints
+    parts: Ints
     salts: Keys
 
     def blocks(self, first: int = 0, last: int | None = None) -> Iterator[tuple[slice, Keys]]:
-        """The keys (tokens, templates) of sentences first:last, in blocks that fit the cache, with their tokens."""
+        """The keys (templates, tokens) of sentences first:last, in blocks that fit the cache, with their tokens."""
         offsets = self.offsets[first : None if last is None else last + 1]
         is_small = offsets[-1] - offsets[0] <= _BLOCK_TOKENS
         for start, stop in pairwise(
             [0, len(offsets) - 1] if is_small else ragged.blocks(offsets - offsets[0], _BLOCK_TOKENS)
         ):
-            keys = template_keys(self.by_string, self.strings, offsets[start : stop + 1], self.table, self.salts)
+            keys = template_keys(
+                self.by_string, self.strings, offsets[start : stop + 1], self.views, self.parts, self.salts
+            )
             yield slice(offsets[start], offsets[stop]), keys

@@ -81,11 +81,11 @@ def test_adagrad_step_follows_its_formula():
 
 def test_pruning_drops_only_small_weights():
     model, _ = random_problem(20)
-    pruned, kept = model.pruned(1.2)
+    pruned, kept = model.pruned(1.9, np.arange(12))
     before, after = dense_rows(model, model.weights), np.zeros((13, 20))
     after[kept] = dense_rows(pruned, pruned.weights)[:-1]
     assert len(pruned.weights) < len(model.weights)
-    assert ((after == before) | ((after == 0) & (abs(before) <= 1.2))).all()
+    assert ((after == before) | ((after == 0) & (abs(before) <= 1.9))).all()
 
 
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0.5), (0.4, 0.05)])

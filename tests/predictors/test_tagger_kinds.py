@@ -90,7 +90,7 @@ def test_l1_makes_a_smaller_model(toy):
 def test_keys_are_equal_exactly_when_their_descriptions_are(words):
     sentences, templates = Sentences.of(words), Templates([*WORD_TEMPLATES, "kind[0]"])
     columns = {WORDS: sentences.words}
-    keys = np.concatenate([own for _, own in templates.bind(columns, sentences.offsets).blocks()])
+    keys = np.concatenate([own.T for _, own in templates.bind(columns, sentences.offsets).blocks()])
     pairs = {
         (key, templates.describe(template, columns, sentences.offsets, token))
         for (token, template), key in np.ndenumerate(keys)
