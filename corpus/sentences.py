@@ -64,7 +64,9 @@ class Column:
         return Column(values, (np.cumsum(used, dtype=np.int32) - 1)[ids])
 
     def counts(self) -> Ints:
-        return np.bincount(self.ids, minlength=len(self.values))
+        counts = np.zeros(len(self.values), np.int64)
+        np.add.at(counts, self.ids, 1)  # unlike bincount, makes no wider copy of the ids
+        return counts
 
     def lookup(self, index: dict[str, int], missing: int = -1) -> Ints:
         """Each token's number in `index`."""

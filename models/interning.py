@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.models import ragged
-from seqloom.models.kernels import Ints, even_ranges, in_parallel, kernel
+from seqloom.models.kernels import Ints, even_ranges, in_parallel, inlined, kernel
 from seqloom.models.simd import load_word, prefetch, trailing_zeros
 
 _BATCH = 64  # chunks whose slots are fetched from memory together
@@ -36,12 +36,12 @@ def intern(text: bytes) -> Interned:
     return Interned(spelt.tobytes().decode().split("\n")[:-1], ids, ragged.offsets_of(lengths))
 
 
-@kernel
+@inlined
 def _is_space(byte: int) -> bool:
     return byte == 32 or 9 <= byte <= 13
 
 
-@kernel
+@inlined
 def _chunk_end(data: Ints, at: int) -> int:
     """Eight bytes at a time: the subtraction marks the first byte that is 32 or less."""
     while True:
@@ -56,13 +56,13 @@ def _chunk_end(data: Ints, at: int) -> int:
             at += 8
 
 
-@kernel
+@inlined
 def _head(data: Ints, at: int, size: int) -> np.uint64:
     """The first `size` bytes, or 8 at most."""
     return np.uint64(load_word(data, at) & ~np.uint64(0) >> np.uint64(64 - 8 * min(size, 8)))
 
 
-@kernel
+@inlined
 def _hash(data: Ints, first: int, size: int) -> int:
     key = np.uint64(size)
     for at in range(0, size, 8):

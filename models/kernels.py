@@ -29,6 +29,11 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     return cast(Callable[Arguments, Result], numba.njit(function, **_OPTIONS))
 
 
+def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A kernel's helper that is too small to be worth a call."""
+    return cast(Callable[Arguments, Result], numba.njit(function, forceinline=True, **_OPTIONS))
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool per process, since threads do not survive a fork."""

@@ -76,6 +76,7 @@ def _open(
         named = (
             asked.format
             or asked.text_column
+            or asked.label_column
             or asked.feature_columns
             or plain_suffix(path) in {".conllu", *reading.COLUMN_SUFFIXES}
         )
@@ -85,7 +86,10 @@ def _open(
             or len(filled) >= _ENOUGH_LINES
             or filled["text"].str.contains(r"^\d+\t(?:.*\t){8}").any()
         ):
-            layout = reading.settle_on(head[-1], path, asked, bool(asked.label_column), like)
+            found = reading.settle_on(head[-1], path, asked, bool(asked.label_column), like)
+            has_sentences = len(filled) < len(head[-1]) <= 1.5 * len(filled)
+            is_clear = {"conll": has_sentences, "slash": like.format == "slash"}.get(str(found.format), True)
+            layout = found if named or in_columns or is_clear else layout
     elif asked.format not in (None, "text") or plain_suffix(path) == ".conllu":
         head = []
     layout = layout.but(keep_blank_lines=True, unlabelled=asked.unlabelled or layout.unlabelled or "_")
@@ -135,7 +139,7 @@ def _tagged_blocks(
     )
     for lines, sentences in blocks:
         inputs = Sentences.from_frame(sentences) if "tokens" in sentences else sentences["text"].to_list()
-        pins = sentences["labels"].to_list() if asked.label_column else None
+        pins = sentences["labels"].to_list() if asked.label_column and "labels" in sentences else None
         results = model.tag(inputs, pins=pins, dictionary=dictionary)
         if options.to == "jsonl":
             records = (

@@ -8,7 +8,6 @@ import numpy as np
 from seqloom.models.kernels import Flags, Floats, Ints, even_ranges, in_parallel, kernel
 from seqloom.models.ngrams import trie
 from seqloom.models.ngrams.trie import ABSENT, Level
-from seqloom.models.simd import prefetch
 
 NEVER = -99.0  # ARPA's log-probability of the start mark
 _BLOCK = 1 << 20
@@ -125,13 +124,11 @@ class Backoff:
 @kernel
 def _lengthen(scores: Floats, contexts: Ints, nodes: Ints, log_probs: Floats, backoffs: Floats) -> None:
     """From the scores under contexts one word shorter to those under `contexts`."""
-    if not len(backoffs):
-        return
-    for i in range(len(scores)):
-        ahead = min(i + 32, len(scores) - 1)
-        prefetch(log_probs, nodes[ahead])
-        prefetch(backoffs, contexts[ahead] * (nodes[ahead] == ABSENT))
-        if nodes[i] != ABSENT:
-            scores[i] = log_probs[nodes[i]]
-        elif contexts[i] != ABSENT:
-            scores[i] += backoffs[contexts[i]]
+    if not len(log_probs):  # pruning can empty a level
+        log_probs = np.zeros(1, np.float32)
+    for i in range(len(scores) if len(backoffs) else 0):
+        # Both are read, one from place 0, which costs less than a branch that cannot be guessed.
+        is_listed = nodes[i] != ABSENT
+        listed = log_probs[np.uint64(max(nodes[i], 0))]
+        backoff = backoffs[np.uint64(max(contexts[i], 0) * (1 - is_listed))] * np.float32(contexts[i] != ABSENT)
+        scores[i] = listed if is_listed else scores[i] + backoff

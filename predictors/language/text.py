@@ -55,9 +55,11 @@ def _joined(texts: Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame) -> by
         joined = None if "tokens" in texts else texts["text"].str.join("\n").cast(pl.Binary)[0]
     else:
         try:
-            joined = "\n".join(texts).encode(errors="replace")  # type: ignore[arg-type]
+            joined = b"\n".join(map(str.encode, texts))  # type: ignore[arg-type]
         except TypeError:
             joined = None
+        except UnicodeEncodeError:
+            raise InputError("The text holds half a surrogate pair, which is no character. Decode it anew.") from None
     return joined if joined is not None and joined.count(b"\n") == len(texts) - 1 else None
 
 

@@ -15,6 +15,7 @@ from seqloom.predictors import registry
 from seqloom.predictors.base import Job
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.base import Tagger
+from seqloom.predictors.tagging.cutter import Cutter
 from seqloom.predictors.tagging.features import Features
 from seqloom.predictors.tagging.functions import FeatureFunction, fire, names_of
 from seqloom.predictors.tagging.hmm import Hmm
@@ -60,6 +61,8 @@ class Crf(Tagger[LinearSettings]):
         parent, self._parent, inherited = self._parent, None, None
         self.functions = job.functions or (parent.functions if parent else ())
         self.function_names = names_of(self.functions)
+        if parent and parent.cutter and isinstance(self.cutter, Cutter) and self.cutter.sparse is None:
+            self.cutter = parent.cutter  # the new data is too little to learn tokens from
         self.features = Features.plan(self.settings, lesson.train, self.recipe, parent.features if parent else None)
         if parent:
             weights = dict(zip(parent.function_names, parent.sparse.linear.function_weights, strict=True))

@@ -18,11 +18,13 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SeqloomError as error:
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (SeqloomError, OSError) as error:
             from seqloom.tasks.display import say
 
             say(f"Error: {error}")
-            ctx.exit(error.exit_code)
+            ctx.exit(getattr(error, "exit_code", 1))
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)

@@ -128,6 +128,11 @@ def test_tagging_a_column_file_keeps_its_other_columns_and_rows(command, models,
     )
 
 
+def test_lines_that_only_look_like_columns_are_raw_text(command, models, held_out):
+    assert len(records(command("tag", models / "pos", input="Visit NASA\nCall IBM\n" * 15))) == 30
+    assert len(records(command("tag", models / "pos", input=held_out.conll()))) == 60
+
+
 def test_tag_options(command, models, file):
     ranked = records(
         command(

@@ -68,8 +68,11 @@ def test_an_hmm_as_a_crf_gives_the_same_distribution_and_trains_on(hmm, toy, hel
 def test_a_warm_start_keeps_old_labels_and_learns_new_ones(toy, tmp_path):
     seqloom.Crf.fit(toy.words, toy.entities, epochs=3).save(tmp_path / "old")
     words, labels = [["the", "dog", "saw", "Monday", "."]] * 20, [["O", "O", "O", "B-DAY", "O"]] * 20
-    found = seqloom.Crf.fit(words, labels, warm_start=tmp_path / "old", epochs=3).tag(["New York saw Monday."])
+    found = seqloom.Crf.fit(words, labels, warm_start=tmp_path / "old", epochs=3).tag(
+        ["New York saw Monday.", "didn't"]
+    )
     assert found[0].tags == ["B-LOC", "I-LOC", "O", "B-DAY", "O"]
+    assert found[1].tokens == ["did", "n't"]
     with pytest.raises(seqloom.InputError, match="IOB2 labels and the data plain"):
         seqloom.Crf.fit(toy.words, toy.tags, warm_start=tmp_path / "old")
 
