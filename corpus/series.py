@@ -1,6 +1,7 @@
 """A numeric column of a CSV, TSV or Parquet file, in the order of time."""
 
 import csv
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from seqloom.settings.errors import InputError
 
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y")
 _TIME_NAMES = {"t", "time", "timestamp", "date", "year", "step", "index", "id"}
+_VALUE = re.compile(r"[-+−(]?[.,]?\d[\d\s.,:/eE+TZ-]*\)?$|(?i:n/?a|nan|null|none)$|#[A-Z/0]+[!?]?$")
 _LINE = "\0line"
 
 
@@ -56,6 +58,10 @@ def read_series(path: Path, reading: Reading, usual_column: str | None = None) -
         (own for other in columns if other != column and (own := _as_times(table[other], numbers[other])) is not None),
         None,
     )
+    if times is not None and len(timeless := table.filter(times.is_null())):
+        raise InputError.at(
+            name, timeless[_LINE][0], "this row has no date like the others'. Correct it, or remove the row."
+        )
     if times is not None and len(twice := table.filter(~times.is_first_distinct())):
         raise InputError.at(
             name, twice[_LINE][0], "this row's time has occurred before. Give one series, with one row per time."
@@ -80,9 +86,7 @@ def _read_delimited(path: Path, encoding: str) -> pl.DataFrame:
         rows = [(reader.line_num, [field.strip() for field in row]) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
         raise InputError.at(display_name(path), reader.line_num, f"{error}. Check the quotes.") from None
-    first = next((n for n, (_, row) in enumerate(rows) if _as_numbers(pl.Series(row)).count()), len(rows))
-    width = len(rows[first][1]) if rows[first:] else 0
-    header = rows[first - 1][1] if first and width else [""] * width
+    header, first = _find_header([row for _, row in rows[:200]])
     for line, row in rows[first:]:
         if len(row) != len(header):
             raise InputError.at(
@@ -94,10 +98,26 @@ def _read_delimited(path: Path, encoding: str) -> pl.DataFrame:
     )
 
 
+def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
+    """The column names, and the first row of data: the first with a number, a date or a mark for a missing value."""
+
+    def is_data(row: list[str]) -> bool:
+        is_title = len(rows[-1]) > 1 and not any(row[1:]) and (len(row) == 1 or not _VALUE.match(row[0]))
+        return not is_title and any(map(_VALUE.match, row))
+
+    first = next((number for number, row in enumerate(rows) if is_data(row)), len(rows))
+    first += rows[first : first + 1] == [["", "0"]]  # the header that pandas gives a bare series
+    return rows[first - 1] if first else [""] * len(rows[0] if rows else ()), first
+
+
 def _as_numbers(column: pl.Series) -> pl.Series:
     """A comma is a decimal comma, unless it could be separating thousands everywhere."""
     if column.dtype == pl.String:
-        column = column.str.replace("−", "-", literal=True)
+        column = (
+            column.str.normalize("NFKC").str.replace("−", "-", literal=True).str.replace_all(r"(\d) (\d{3})", "$1$2")
+        )
+        if column.str.contains(r"\.\d{3},\d").any():
+            column = column.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
         grouped = (
             column.filter(column.str.contains(",", literal=True))
             .str.contains(r"^-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?$")
@@ -114,7 +134,7 @@ def _as_numbers(column: pl.Series) -> pl.Series:
 def _as_times(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
     """Dates that can be read both day first and month first are read in the way that leaves the file in order."""
     if column.dtype.is_temporal():
-        return column if not column.has_nulls() else None
+        return column
     if column.name.lower() in _TIME_NAMES - {"id"} and not numbers.has_nulls() and numbers.is_unique().all():
         return numbers
     if column.dtype != pl.String:
@@ -125,8 +145,8 @@ def _as_times(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
         .str.replace("T", " ", literal=True)
     )
     clock = {0: "", 1: " %H:%M", 2: " %H:%M:%S%.f"}.get((spelt[0] or "").count(":"), "")
-    readings = [
-        own for form in _DATE_FORMATS if not (own := spelt.str.to_datetime(form + clock, strict=False)).has_nulls()
-    ]
+    readings = [spelt.str.to_datetime(form + clock, strict=False) for form in _DATE_FORMATS]
+    most = max(own.count() for own in readings)
+    readings = [own for own in readings if own.count() == most > len(column) / 2]
     in_order = [own for own in readings if own.is_sorted() or own.is_sorted(descending=True)]
     return next(iter(in_order or readings), None)

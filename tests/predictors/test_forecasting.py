@@ -42,6 +42,9 @@ def test_a_constant_series_stays_constant():
         "month, temp\n1981-02, -2\n1981-01, 1.5\n1981-03, 3\n",
         ",x\n0,1.5\n1,-2\n2,3\n",
         "1.5\n-2\n3\n",
+        ",0\n0,1.5\n1,-2\n2,3\n",
+        "Report of 2024\nlevel\n１.５\n−2\n3\n",
+        "Report,\n2024\ndate,x\n2024-01-01,1.5\n2024-01-02,-2\n2024-01-03,3\n",
     ],
 )
 def test_a_series_reads_the_same_however_it_was_saved(file, text):
@@ -60,6 +63,10 @@ def test_a_parquet_column_is_read(tmp_path):
         ("a,b\n1,5\n7,2\n", "--label-column: a, b"),
         ("t,x\n1,4\n2\n", "line 3: expected 2"),
         ("x\n", "no rows"),
+        ("", "no rows"),
+        ("x\nn/a\n1\n5\n", "line 2"),
+        ("d,x\n2024-01-01,\n2024-01-02,1\n2024-01-03,5\n", "line 2"),
+        ("d,x\n2024-01-01,1\n2024-01-02,3\nTotal,4\n", "line 4"),
         ("x\n1,5\n2,5\n", "expected 1"),
     ],
 )
