@@ -89,7 +89,9 @@ def scoring(name, ours, binary, test):
 
     config = kenlm.Config()
     config.show_progress = False
-    model, peer, lines = seqloom.load(ours), kenlm.Model(str(binary), config), test.read_text().splitlines()
+    model = seqloom.load(ours)
+    peer = kenlm.Model(str(binary), config)
+    lines = test.read_text().splitlines()
     found = model.score(lines)
     gap = abs(sum(own.log_prob for own in found) / math.log(10) / sum(map(peer.score, lines)) - 1)
     seconds = best_of(5, lambda: model.score(lines), lambda: [*map(peer.score, lines)])
@@ -167,7 +169,9 @@ def gru(data):
     streams = [torch.from_numpy(counter.stream_of(prepare(own, counter.recipe))).long() for own in (train, dev)]
     train_lanes, dev_lanes = (own[: len(own) // 32 * 32].view(32, -1).T.contiguous() for own in streams)
     torch.manual_seed(0)
-    embedding, rnn, output = torch.nn.Embedding(10_000, 256), torch.nn.GRU(256, 256), torch.nn.Linear(256, 10_000)
+    embedding = torch.nn.Embedding(10_000, 256)
+    rnn = torch.nn.GRU(256, 256)
+    output = torch.nn.Linear(256, 10_000)
     output.weight = torch.nn.init.uniform_(embedding.weight, -0.1, 0.1)
     network = torch.nn.ModuleList([embedding, rnn, output, drop := torch.nn.Dropout(0.2)])
 
@@ -184,11 +188,10 @@ def gru(data):
     trials = best_of(
         1, *(lambda low=low: [own.backward() for own in islice(losses(train_lanes, low), 10)] for low in (False, True))
     )
-    optimizer, steps = (
-        torch.optim.AdamW(network.parameters(), 0.004, (0.9, 0.99), weight_decay=0.1, fused=True),
-        len(train_lanes) // 32 + 1,
-    )
-    schedule, started = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 2 * steps), time.perf_counter()
+    optimizer = torch.optim.AdamW(network.parameters(), 0.004, (0.9, 0.99), weight_decay=0.1, fused=True)
+    steps = len(train_lanes) // 32 + 1
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 2 * steps)
+    started = time.perf_counter()
     for _ in range(2):
         for loss in losses(train_lanes, trials[1] < trials[0]):
             optimizer.zero_grad()

@@ -118,7 +118,9 @@ def crf_gradient(train, peer_iteration):
     from seqloom.predictors.tagging.sparse import Observed, attributes_of
     from seqloom.predictors.tagging.templates import Templates
 
-    gold, features, index = read_gold(train, feature_columns="2"), Features(Templates(WINDOW_TEMPLATES)), KeyIndex()
+    gold = read_gold(train, feature_columns="2")
+    features = Features(Templates(WINDOW_TEMPLATES))
+    index = KeyIndex()
     attributes = attributes_of(features.templates, Observed(features.columns(gold), gold.offsets), index.add)
     size, examples = len(gold.labels.values), Examples(attributes, gold.offsets, gold.labels.ids)
     seen = np.zeros((len(index), (size + 7) // 8), np.uint8)
@@ -150,11 +152,9 @@ def hmm(data):
         ours.transitions[:, :-1], ours.transitions[:, -1] = np.log(steps), 0  # the peer has no end state
         peer = CategoricalHMM(states, n_iter=1, init_params="", implementation="scaling")
         emissions = np.exp(ours.emissions.T, dtype=np.float64)
-        peer.startprob_, peer.transmat_, peer.emissionprob_ = (
-            steps[-1],
-            steps[:-1],
-            emissions / emissions.sum(1, keepdims=True),
-        )
+        peer.startprob_ = steps[-1]
+        peer.transmat_ = steps[:-1]
+        peer.emissionprob_ = emissions / emissions.sum(1, keepdims=True)
         decode, fit = (partial(own, symbols[:, None], np.diff(offsets)) for own in (peer.decode, peer.fit))
 
         def viterbi(model=ours):
@@ -187,11 +187,9 @@ def layer(data):
     for tags, size in ((17, 32), (45, 32), (17, 256), (45, 256)):
         ours, peer, batches = CrfLayer(tags), CRF(tags, batch_first=True), []
         with torch.no_grad():
-            ours.transitions[:-1, :-1], ours.transitions[-1, :-1], ours.transitions[:-1, -1] = (
-                peer.transitions,
-                peer.start_transitions,
-                peer.end_transitions,
-            )
+            ours.transitions[:-1, :-1] = peer.transitions
+            ours.transitions[-1, :-1] = peer.start_transitions
+            ours.transitions[:-1, -1] = peer.end_transitions
         for own in torch.from_numpy(lengths[:1024]).split(size):
             mask = torch.arange(own.max()) < own[:, None]
             batches.append((torch.randn(*mask.shape, tags, requires_grad=True), torch.randint(tags, mask.shape), mask))
@@ -228,17 +226,17 @@ def bigru(data):
 
     gold, sizes = read_gold(data("ud-english-ewt/en_ewt-ud-train.conllu")), BigruCrfSettings()
     encoder, counts = Encoder.learn(Features(Templates(input_templates(gold, []))), gold, [])
-    course, tags = (
-        Labelling(encoder.encode(gold), gold.labels.ids, 2 / (2 + counts), 512, None),
-        len(gold.labels.values),
-    )
+    course = Labelling(encoder.encode(gold), gold.labels.ids, 2 / (2 + counts), 512, None)
+    tags = len(gold.labels.values)
     shape = Architecture(
         len(counts), encoder.characters, tags, sizes.word_size, sizes.character_size, sizes.hidden, 1, sizes.dropout
     )
     ours, front = (TaggerNetwork(shape, np.ones((tags + 1, tags + 1), bool)) for _ in range(2))
-    gru, crf = torch.nn.GRU(sizes.word_size + sizes.character_size, sizes.hidden, bidirectional=True), CRF(tags)
+    gru = torch.nn.GRU(sizes.word_size + sizes.character_size, sizes.hidden, bidirectional=True)
+    crf = CRF(tags)
     front.layers, front.crf = gru, crf
-    optimizer, drop = torch.optim.AdamW(front.parameters(), fused=True), torch.nn.Dropout(sizes.dropout)
+    optimizer = torch.optim.AdamW(front.parameters(), fused=True)
+    drop = torch.nn.Dropout(sizes.dropout)
 
     def peer_epoch(low_precision):
         for rows, _ in course.batches(np.random.default_rng(0)):

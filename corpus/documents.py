@@ -92,10 +92,8 @@ def _read_parquet(path: Path, column: str | None) -> Iterator[Documents]:
             if kinds[column] not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
                 raise InputError.at(path, None, f"the column '{column}' is not text. Name another with --text-column.")
             for batch in file.iter_batches(_BLOCK_ROWS) if file.metadata.num_rows else [empty]:
-                texts, rows = (
-                    pl.Series("text", batch[column]).cast(pl.String),
-                    pl.int_range(first, first + len(batch), dtype=pl.UInt32, eager=True),
-                )
+                texts = pl.Series("text", batch[column]).cast(pl.String)
+                rows = pl.int_range(first, first + len(batch), dtype=pl.UInt32, eager=True)
                 yield Documents(rows.rename("line"), texts, pyarrow.table(batch), set(kinds))
                 first += len(batch)
     except (pyarrow.ArrowException, OSError) as error:

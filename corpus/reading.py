@@ -53,7 +53,8 @@ def settle_on(sample: pl.DataFrame, path: Path, reading: Reading, labelled: bool
     """A file that is laid out `like` the training data is read as that was, however little it holds."""
     layout = Layout.parse(reading.subset(Reading))
     rows = columns.conll_rows(sample)
-    width, kind = columns.usual_width(rows), reading.format or _guess_format(sample, rows, plain_suffix(path), reading)
+    width = columns.usual_width(rows)
+    kind = reading.format or _guess_format(sample, rows, plain_suffix(path), reading)
     if like and not reading.format and like.format == "conll" and width == like.width:
         kind = "conll" if (rows["fields"].list.len() == width).sum() > 0.9 * len(rows) else kind
     if like and kind == like.format and (kind != "conll" or width == like.width or not labelled):

@@ -45,7 +45,8 @@ def read_spans(labels: Column, offsets: Ints) -> Spans:
     role = np.array([ord(_ROLE_OF_PREFIX[match[1]]) if match else 0 for match in matches], np.uint8)[labels.ids]
     types = labels.renamed([match[2] or "" if match else "" for match in matches])
     joined = np.zeros(len(role) + 1, np.bool_)  # token t continues the span of token t - 1
-    goes_on, can_follow = (role == ord("B")) | (role == ord("I")), (role == ord("I")) | (role == ord("E"))
+    goes_on = (role == ord("B")) | (role == ord("I"))
+    can_follow = (role == ord("I")) | (role == ord("E"))
     joined[1:-1] = goes_on[:-1] & can_follow[1:] & (types.ids[:-1] == types.ids[1:])
     joined[offsets] = False
     starts = np.flatnonzero((role > 0) & ~joined[:-1])
@@ -71,9 +72,8 @@ def scheme_of(labels: Column, offsets: Ints) -> str | None:
         spans.starts, offsets
     )
     openers = labels.ids[spans.starts[~_follows_its_like(spans, offsets) & ~after_gap]]
-    return (
-        "IOB2" if 2 * np.array([label[:1] == "B" for label in labels.values])[openers].sum() >= len(openers) else "IOB1"
-    )
+    opening_with_b = np.array([label[:1] == "B" for label in labels.values])[openers].sum()
+    return "IOB2" if 2 * opening_with_b >= len(openers) else "IOB1"
 
 
 class State(NamedTuple):
@@ -188,14 +188,16 @@ class TagSet:
         """The state of each token of the labels that this set was learnt from."""
         if self.scheme is None:
             return labels.lookup({label: state for state, label in enumerate(self.names)})
-        spans, number = read_spans(labels, offsets), {name: state for state, name in enumerate(self.names)}
+        spans = read_spans(labels, offsets)
+        number = {name: state for state, name in enumerate(self.names)}
         touching = _follows_its_like(spans, offsets) & (self.scheme == "IOB1")
         variants = [State("", role, "", prime) for prime in (False, True) for role in _ROLES]
         table = np.array(
             [[number.get(v._replace(type=kind).name, -1) for v in variants] for kind in spans.types.values]
         )
         table = table.reshape(-1, len(variants)).astype(np.int32)
-        states, lengths = np.full(len(labels.ids), number.get("O", -1), np.int32), spans.ends - spans.starts
+        states = np.full(len(labels.ids), number.get("O", -1), np.int32)
+        lengths = spans.ends - spans.starts
         inside = np.cumsum(
             np.bincount(spans.starts, minlength=len(states) + 1) - np.bincount(spans.ends, minlength=len(states) + 1)
         )

@@ -28,19 +28,17 @@ class Series(NamedTuple):
 def read_series(path: Path, reading: Reading, usual_column: str | None = None) -> Series:
     """The asked column, else the usual one, else the only numeric one that does not count time."""
     name, is_parquet = display_name(path), (reading.format or plain_suffix(path)[1:]) == "parquet"
-    table = _read_parquet(path) if is_parquet else _read_delimited(path, reading.encoding)
+    table, separator = (_read_parquet(path), "") if is_parquet else _read_delimited(path, reading.encoding)
     if not len(table):
         raise InputError.at(name, None, "there are no rows of numbers here. Add some.")
     columns = [own for own in table.columns if own != _LINE]
-    numbers = {own: _as_numbers(table[own]) for own in columns}
+    numbers = {own: _as_numbers(table[own], separator) for own in columns}
     numeric = [own for own in columns if numbers[own].count() > len(table) / 2 and not table[own].dtype.is_temporal()]
     by_name = {own.lower(): own for own in columns} | {
         str(n): own for n, own in enumerate(columns, 1) if str(n) not in columns
     }
-    asked, measures = (
-        reading.label_column or reading.text_column,
-        [own for own in numeric if own.lower() not in _TIME_NAMES] or numeric,
-    )
+    asked = reading.label_column or reading.text_column
+    measures = [own for own in numeric if own.lower() not in _TIME_NAMES] or numeric
     measures = [own for own in measures if not (numbers[own].diff().drop_nulls() == 1).all()] or measures
     column = by_name.get((asked or usual_column or "\0").lower()) or (
         measures[0] if len(measures) == 1 and not asked else None
@@ -76,8 +74,8 @@ def _read_parquet(path: Path) -> pl.DataFrame:
         raise InputError.at(path, None, f"it cannot be read as Parquet ({error}). Check the path.") from None
 
 
-def _read_delimited(path: Path, encoding: str) -> pl.DataFrame:
-    """Titles above the header and empty rows are passed over. Without a header, columns are numbered."""
+def _read_delimited(path: Path, encoding: str) -> tuple[pl.DataFrame, str]:
+    """The table and its separator. Titles and empty rows are passed over. Without a header, columns are numbered."""
     lines = [text for block in read_lines(path, encoding) for text in block["text"]]
     filled = [line for line in lines[:200] if line.strip()]
     separator = next((own for own in "\t;" if 2 * sum(own in line for line in filled) > len(filled)), ",")
@@ -93,9 +91,8 @@ def _read_delimited(path: Path, encoding: str) -> pl.DataFrame:
                 display_name(path), line, f"expected {len(header)} columns but found {len(row)}. Correct the row."
             )
     names = [own if own and header.count(own) == 1 else str(n) for n, own in enumerate(header, 1)]
-    return pl.DataFrame(
-        [[line, *row] for line, row in rows[first:]], {_LINE: pl.Int64, **dict.fromkeys(names, pl.String)}, orient="row"
-    )
+    schema = {_LINE: pl.Int64, **dict.fromkeys(names, pl.String)}
+    return pl.DataFrame([[line, *row] for line, row in rows[first:]], schema, orient="row"), separator
 
 
 def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
@@ -110,25 +107,21 @@ def _find_header(rows: list[list[str]]) -> tuple[list[str], int]:
     return rows[first - 1] if first else [""] * len(rows[0] if rows else ()), first
 
 
-def _as_numbers(column: pl.Series) -> pl.Series:
-    """A comma is a decimal comma, unless it could be separating thousands everywhere."""
-    if column.dtype == pl.String:
-        column = (
-            column.str.normalize("NFKC").str.replace("−", "-", literal=True).str.replace_all(r"(\d) (\d{3})", "$1$2")
+def _as_numbers(column: pl.Series, separator: str) -> pl.Series:
+    """`1,234` is a fraction between semicolons and thousands between commas. Otherwise other rows must settle it."""
+    if column.dtype != pl.String:
+        return (
+            column.cast(pl.Float64) if column.dtype.is_numeric() else pl.Series([None] * len(column), dtype=pl.Float64)
         )
-        if column.str.contains(r"\.\d{3},\d").any():
-            column = column.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
-        grouped = (
-            column.filter(column.str.contains(",", literal=True))
-            .str.contains(r"^-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?$")
-            .all()
-        )
-        column = column.str.replace_all(",", "" if grouped else ".", literal=True)
-    return (
-        column.cast(pl.Float64, strict=False)
-        if column.dtype == pl.String or column.dtype.is_numeric()
-        else column.clear(len(column)).is_null().replace_strict({True: None}, return_dtype=pl.Float64)
-    )
+    column = column.str.normalize("NFKC").str.replace("−", "-", literal=True)
+    column = column.str.replace_all(r"(\d) (\d{3})", "$1$2")
+    with_commas = column.filter(column.str.contains(",", literal=True))
+    could_group = with_commas.str.contains(r"^-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?$").all()
+    if could_group and (separator == "," or column.str.contains(r",.*[,.]|^[^,]*\.\d\d?$").any()):
+        column = column.str.replace_all(",", "", literal=True)
+    elif len(with_commas) and (separator == ";" or not could_group):
+        column = column.str.replace_all(r"\.(\d{3})\b", "$1").str.replace(",", ".", literal=True)
+    return column.cast(pl.Float64, strict=False)
 
 
 def _as_times(column: pl.Series, numbers: pl.Series) -> pl.Series | None:

@@ -61,7 +61,8 @@ def read_ids(folders: list[Path], *wanted: str) -> Iterator[tuple[pl.DataFrame, 
 
     Blocks of running text may repeat a sentence of an earlier split; dev and test leave such sentences out.
     """
-    every, earlier = [_read(folder, "sentences") for folder in folders], splits.SPLITS[: splits.SPLITS.index(wanted[0])]
+    every = [_read(folder, "sentences") for folder in folders]
+    earlier = splits.SPLITS[: splits.SPLITS.index(wanted[0])]
     seen = pl.concat([rows.filter(pl.col("split").is_in(earlier))["key"] for rows in every]).drop_nulls()
     for folder, rows in zip(folders, every, strict=True):
         kept = rows["split"].is_in(wanted) & ~rows["key"].is_in(seen.implode()).fill_null(False)

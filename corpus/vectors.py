@@ -22,7 +22,8 @@ def read_vectors(path: Path, limit: int, wanted: Collection[str]) -> tuple[list[
             size, rows = (int(first[1]), rows[1:]) if is_header else (len(first) - 1, rows)
             if size < 1:
                 raise InputError.at(path, 1, "there are no numbers after the word. Give word2vec or GloVe text.")
-        word, numbers = fields.list.head(fields.list.len().clip(size) - size), fields.list.tail(size)
+        word = fields.list.head(fields.list.len().clip(size) - size)
+        numbers = fields.list.tail(size)
         rows = rows.select("line", word=word.list.join(" "), vector=numbers.cast(pl.List(pl.Float32), strict=False))
         is_finite = pl.col("vector").list.eval(pl.element().is_finite().fill_null(False)).list.all()
         if len(bad := rows.filter((pl.col("word") == "") | ~is_finite)):

@@ -37,13 +37,16 @@ class HiddenMarkov(NamedTuple):
         """The E step, and log P(X)."""
 
         def count(first: int, last: int) -> tuple[Floats, Floats, float]:
-            emissions, transitions, total = np.zeros(self.emissions.shape), np.zeros_like(self.transitions), 0.0
+            emissions = np.zeros(self.emissions.shape)
+            transitions = np.zeros_like(self.transitions)
+            total = 0.0
             own = offsets[first : last + 1]
             for start, stop in pairwise(ragged.blocks(own - own[0], _BLOCK_SCORES // len(transitions))):
                 block = symbols[own[start] : own[stop]]
                 found = chain.posterior(self.scores(block, own[start : stop + 1] - own[start]), parallel=False)
                 add_rows(emissions, block, found.marginals)
-                transitions, total = transitions + found.transitions, total + found.log_partition.sum()
+                transitions = transitions + found.transitions
+                total = total + found.log_partition.sum()
             return emissions, transitions, total
 
         parts = in_parallel(count, sentence_ranges(offsets, self.transitions.size))

@@ -88,11 +88,15 @@ def _intern(data: Ints, first: int, last: int) -> tuple[Ints, Ints, Ints]:
         while at < last and waiting < _BATCH:
             if not _is_space(data[at]):
                 size = _chunk_end(data, at) - at
-                batch[waiting, 0], batch[waiting, 1], batch[waiting, 2] = at, size, _hash(data, at, size) & mask
+                batch[waiting, 0] = at
+                batch[waiting, 1] = size
+                batch[waiting, 2] = _hash(data, at, size) & mask
                 prefetch(slots, 2 * batch[waiting, 2])
                 at, waiting = at + size, waiting + 1
             if data[at] == _NEWLINE:
-                lengths[lines], lines, line_start = tokens + waiting - line_start, lines + 1, tokens + waiting
+                lengths[lines] = tokens + waiting - line_start
+                lines = lines + 1
+                line_start = tokens + waiting
             at += 1
         for number in range(waiting):
             start, size, slot = batch[number, 0], batch[number, 1], batch[number, 2]
@@ -125,5 +129,6 @@ def _grown(slots: NDArray[np.uint64], spelt: Ints, places: Ints, types: int) -> 
         slot = _hash(spelt, start, size) & (len(slots) - 1)
         while slots[slot, 1]:
             slot = (slot + 1) & (len(slots) - 1)
-        slots[slot, 0], slots[slot, 1] = _head(spelt, start, size), np.uint64(size << 32 | number + 1)
+        slots[slot, 0] = _head(spelt, start, size)
+        slots[slot, 1] = np.uint64(size << 32 | number + 1)
     return slots

@@ -84,7 +84,8 @@ def load_first(_: Any, array: Any, index: Any, count: Any) -> _Lowered:
     vector = _Vector(array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, mask = _address(context, builder, array, *args[:2]), _first_lanes(builder, args[2], vector.lanes)
+        address = _address(context, builder, array, *args[:2])
+        mask = _first_lanes(builder, args[2], vector.lanes)
         name, zeros = f"llvm.masked.load.{vector.suffix}.p0", ir.Constant(vector.llvm, None)
         return _call(builder, name, vector.llvm, address, ir.IntType(32)(1), mask, zeros)
 
@@ -96,7 +97,8 @@ def store_first(_: Any, array: Any, index: Any, count: Any, value: Any) -> _Lowe
     vector = _Vector(array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, mask = _address(context, builder, array, *args[:2]), _first_lanes(builder, args[2], vector.lanes)
+        address = _address(context, builder, array, *args[:2])
+        mask = _first_lanes(builder, args[2], vector.lanes)
         name = f"llvm.masked.store.{vector.suffix}.p0"
         _call(builder, name, ir.VoidType(), args[3], address, ir.IntType(32)(1), mask)
 

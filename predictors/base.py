@@ -77,17 +77,16 @@ class Predictor(ABC, Generic[OwnSettings]):
         """Reads what all models of a task store."""
 
     def to_bundle(self) -> Bundle:
-        settings = {"recipe": self.recipe.model_dump(mode="json"), "settings": self.settings.model_dump(mode="json")}
+        facts = {
+            "model": self.name,
+            "recipe": self.recipe.model_dump(mode="json"),
+            "settings": self.settings.model_dump(mode="json"),
+            "tuned": self.tuned,
+            "notes": self.notes,
+        }
+        tables = {f"insight_{name}": table for name, table in self.insights.items()}
         parts = {"cutter": self.cutter.to_bundle()} if self.cutter else {}
-        return (
-            Bundle(
-                {"model": self.name, **settings, "tuned": self.tuned, "notes": self.notes},
-                {},
-                {f"insight_{name}": table for name, table in self.insights.items()},
-                parts,
-            )
-            | self._pack()
-        )
+        return Bundle(facts, tables=tables, parts=parts) | self._pack()
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> Self:
@@ -116,7 +115,8 @@ class Predictor(ABC, Generic[OwnSettings]):
         if tokenizer in RULES:
             self.recipe, self.cutter = self.recipe.but(tokenizer=tokenizer), None
         elif tokenizer != self.recipe.tokenizer:
-            self.recipe, self.cutter = self.recipe.but(tokenizer="segmenter"), registry.load_segmenter(tokenizer)
+            self.recipe = self.recipe.but(tokenizer="segmenter")
+            self.cutter = registry.load_segmenter(tokenizer)
 
     def save(self, path: str | PathLike[str]) -> None:
         if plain_suffix(Path(path)) == ".arpa":

@@ -72,28 +72,22 @@ def _open(
         if not block.select(is_blank().all()).item():
             break
     layout = Layout(format="text")
-    if head and len(filled := head[-1].filter(~is_blank())):
-        named = (
-            asked.format
-            or asked.text_column
-            or asked.label_column
-            or asked.feature_columns
-            or plain_suffix(path) in {".conllu", *reading.COLUMN_SUFFIXES}
-        )
-        if (
-            named
-            or in_columns
-            or len(filled) >= _ENOUGH_LINES
-            or filled["text"].str.contains(r"^\d+\t(?:.*\t){8}").any()
-        ):
-            found = reading.settle_on(head[-1], path, asked, bool(asked.label_column), like)
-            has_sentences = len(filled) < len(head[-1]) <= 1.5 * len(filled)
-            is_clear = {"conll": has_sentences, "slash": like.format == "slash"}.get(str(found.format), True)
-            layout = found if named or in_columns or is_clear else layout
+    if head and not head[-1].select(is_blank().all()).item():
+        layout = _layout_of(head[-1], path, asked, like, in_columns)
     elif asked.format not in (None, "text") or plain_suffix(path) == ".conllu":
         head = []
     layout = layout.but(keep_blank_lines=True, unlabelled=asked.unlabelled or layout.unlabelled or "_")
     return layout, reading.parse_blocks(chain(head, blocks), layout, display_name(path))
+
+
+def _layout_of(sample: pl.DataFrame, path: Path, asked: Reading, like: Layout, in_columns: bool) -> Layout:
+    is_told = any([in_columns, asked.format, asked.text_column, asked.label_column, asked.feature_columns])
+    found = reading.settle_on(sample, path, asked, bool(asked.label_column), like)
+    if is_told or found.format == "conllu" or plain_suffix(path) in reading.COLUMN_SUFFIXES:
+        return found
+    filled = len(sample.filter(~is_blank()))
+    is_likely = filled < len(sample) <= 1.5 * filled if found.format == "conll" else found.format == like.format
+    return found if is_likely and filled >= _ENOUGH_LINES else Layout(format="text")
 
 
 def score_file(

@@ -57,7 +57,8 @@ class Forecaster(Predictor[OwnSettings]):
         model, points = cls(job.recipe, settings), len(job.train.values)
         if points < _FEWEST_POINTS:
             raise InputError(f"A forecaster needs {_FEWEST_POINTS} points to train on, and there are {points}.")
-        model.mean, model.deviation = float(job.train.values.mean()), float(job.train.values.std()) or 1.0
+        model.mean = float(job.train.values.mean())
+        model.deviation = float(job.train.values.std()) or 1.0
         reach, batch = int(np.clip(points // 16, 2, 128)), int(np.clip(points // 32, 8, 256))
         sized = {
             "hidden": 32,
@@ -70,10 +71,8 @@ class Forecaster(Predictor[OwnSettings]):
         chosen = neural.choose(model, sized | {"epochs": int(np.clip(150_000 // points, 2, 60))})
         core, horizon = neural.core_shape(cls.name, chosen), min(STEPS[-1], points // 4)
         course = NextValues(model._scaled((job.dev or job.train).values), points, horizon, chosen["batch_tokens"])
-        history, exact = (
-            chosen.get("size") if cls.name == "window" else chosen["steps"],
-            settings.but(precision="float32"),
-        )
+        history = chosen.get("size") if cls.name == "window" else chosen["steps"]
+        exact = settings.but(precision="float32")
         model.network, model.tuned["epochs"] = neural.train_network(
             lambda: ForecastNetwork(core, int(history or 1), horizon), course, exact, chosen["epochs"], job
         )
@@ -107,7 +106,8 @@ class Forecaster(Predictor[OwnSettings]):
         origins = np.arange(max(points[0] - STEPS[-1], 0), len(values) - 1)
         parts = np.split(origins, range(8192, len(origins), 8192))
         ahead = np.concatenate([self._ahead(values, part, STEPS[-1])[:, np.array(STEPS) - 1] for part in parts])
-        table, scores = pl.DataFrame({"position": points, "actual": values[points]}), dict[str, Any](points=len(points))
+        table = pl.DataFrame({"position": points, "actual": values[points]})
+        scores = dict[str, Any](points=len(points))
         for column, step in enumerate(STEPS):
             if len(own := points[points >= step]):
                 errors = ahead[own - step - origins[0], column] - values[own]
@@ -131,7 +131,9 @@ class Forecaster(Predictor[OwnSettings]):
         return Bundle(facts | {"mean": self.mean, "deviation": self.deviation}, neural.weights_of(network))
 
     def _unpack(self, bundle: Bundle) -> None:
-        facts, self.mean, self.deviation = bundle.facts, bundle.facts["mean"], bundle.facts["deviation"]
+        facts = bundle.facts
+        self.mean = bundle.facts["mean"]
+        self.deviation = bundle.facts["deviation"]
         self.network = neural.restore(
             lambda: ForecastNetwork(CoreShape(**facts["core"]), facts["history"], facts["horizon"]), bundle.arrays
         )

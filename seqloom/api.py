@@ -71,7 +71,8 @@ def filter(
     from seqloom.tasks.filtering import FilterSettings, filter_corpus
     from seqloom.tasks.store import content_digest, digest_of
 
-    asked, loaded = FilterSettings.parse(settings), registry.load_for("lm", "filter", model, tokenizer)
+    asked = FilterSettings.parse(settings)
+    loaded = registry.load_for("lm", "filter", model, tokenizer)
     paths = (Path(own).expanduser() for own in (model, tokenizer) if own and own not in RULES)
     identity = digest_of([tokenizer, *map(content_digest, paths)])
     return filter_corpus(loaded, identity, Config.parse({"source": source}).source, Path(out).expanduser(), asked)

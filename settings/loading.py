@@ -18,13 +18,10 @@ _UNSET = {"", "null", "~"}
 def load_config(
     base: Config | str | PathLike[str] | None = None, options: Mapping[str, Any] = {}, assignments: Iterable[str] = ()
 ) -> Config:
-    first = (
-        _flatten(base.model_dump(exclude_unset=True))
-        if isinstance(base, Config)
-        else _read_file(Path(base))
-        if base
-        else {}
-    )
+    if isinstance(base, Config):
+        first = _flatten(base.model_dump(exclude_unset=True))
+    else:
+        first = _read_file(Path(base)) if base else {}
     layers = [first, _flatten(options), dict(map(_split, assignments))]
     nested: dict[str, Any] = {}
     for layer in layers:

@@ -38,7 +38,8 @@ def cell(value: Any) -> str:
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    made, rows = Table(title=Text(plain(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD), list(rows)
+    made = Table(title=Text(plain(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    rows = list(rows)
     for place, name in enumerate(header):
         is_number = any(isinstance(row[place], int | float) for row in rows)
         made.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")

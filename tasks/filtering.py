@@ -99,7 +99,8 @@ def _find_shards(sources: list[str], out: Path, settings: FilterSettings) -> lis
         raise InputError.at(out, None, "the source lies among the results in this folder. Choose another --out.")
     if out.is_file() or (not (out / _STATE).is_dir() and any(path.exists() for path in results)):
         raise InputError.at(out, None, "this holds files that the results would replace. Choose another --out.")
-    root, shards = os.path.commonpath([path.absolute().parent for path in paths]), dict[str, _Shard]()
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    shards = dict[str, _Shard]()
     for path in paths:
         shard = _Shard(path, path.absolute().relative_to(root).as_posix(), settings)
         if shard.kind == "text":  # only a format with columns can hold the score
@@ -142,7 +143,8 @@ def _score(store: Store, model: "LanguageModel[Any]", identity: str, shard: _Sha
 
 
 def _write(shard: _Shard, scored: Artifact, scores: pl.Series, kept: pl.Series, out: Path, score_name: str) -> None:
-    paths, receipt = [out / side / shard.name for side in _SIDES], out / _STATE / f"{digest_of(shard.name)}.written"
+    paths = [out / side / shard.name for side in _SIDES]
+    receipt = out / _STATE / f"{digest_of(shard.name)}.written"
 
     def state() -> str:
         return digest_of(

@@ -70,10 +70,8 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
 
 
 def _inspect_series(layouts: dict[Path, Layout], notes: list[str]) -> dict[str, Any]:
-    values, layout = (
-        pl.concat(pl.Series(read_series(*own).values) for own in layouts.items()),
-        next(iter(layouts.values())),
-    )
+    values = pl.concat(pl.Series(read_series(*own).values) for own in layouts.items())
+    layout = next(iter(layouts.values()))
     found = {"format": layout.format, "task": "forecast", "label_column": layout.label_column, "points": len(values)}
     return {
         **found,

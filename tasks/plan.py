@@ -60,10 +60,8 @@ def make_plan(config: Config) -> Plan:
     if task == "tag":
         require_labels(every)
     notes += [f"Skipped {path}: it is empty." for own in files.values() for path in own if path not in every]
-    recipe, models = (
-        make_recipe(config, task, every),
-        list(dict.fromkeys(config.models)) or registry.DEFAULT_MODELS[task],
-    )
+    recipe = make_recipe(config, task, every)
+    models = list(dict.fromkeys(config.models)) or registry.DEFAULT_MODELS[task]
     models = _with_components(models, config)
     _check_models(models, task, config)
     for model in models:
@@ -87,7 +85,8 @@ def make_plan(config: Config) -> Plan:
 
 def _settle(config: Config, files: dict[str, list[Path]]) -> tuple[Task, dict[str, dict[Path, Layout]]]:
     task, layouts = settle_task(config, files["train"])
-    first, others = next(iter(layouts.values())), {split: files[split] for split in SPLITS[1:] if files[split]}
+    first = next(iter(layouts.values()))
+    others = {split: files[split] for split in SPLITS[1:] if files[split]}
     if task == "forecast":
         return task, {"train": layouts} | {
             split: _settle_series(config, own, first.label_column) for split, own in others.items()
@@ -100,10 +99,8 @@ def _settle(config: Config, files: dict[str, list[Path]]) -> tuple[Task, dict[st
 def _settle_series(config: Config, files: list[Path], column: str | None = None) -> dict[Path, Layout]:
     layouts = {}
     for path in files:
-        column, kind = (
-            read_series(path, config, column).column,
-            config.format or documents.format_of(path).replace("text", "csv"),
-        )
+        column = read_series(path, config, column).column
+        kind = config.format or documents.format_of(path).replace("text", "csv")
         layouts[path] = Layout.parse({"format": kind, "encoding": config.encoding, "label_column": column})
     return layouts
 
@@ -192,7 +189,8 @@ def settle_task(config: Config, files: list[Path]) -> tuple[Task, dict[Path, Lay
 
 
 def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Recipe:
-    texts, tokenizer = {path: layout for path, layout in layouts.items() if layout.is_text}, config.tokenizer
+    texts = {path: layout for path, layout in layouts.items() if layout.is_text}
+    tokenizer = config.tokenizer
     if tokenizer and tokenizer not in TOKENIZERS:
         registry.load_segmenter(tokenizer)
         tokenizer = "segmenter"

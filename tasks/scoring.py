@@ -21,7 +21,8 @@ _VERSION = 1
 @stage("evaluate {name}")
 def evaluate_model(run: Run, name: str, corpus: Corpus | Timeline, trained: Artifact) -> Artifact:
     def build(folder: Path) -> Facts:
-        model, facts = registry.load(trained.path / "model"), dict[str, Any](dev=None, test=None, by_label={})
+        model = registry.load(trained.path / "model")
+        facts = dict[str, Any](dev=None, test=None, by_label={})
         (folder / "report").mkdir()
         for split in (split for split in SPLITS[1:] if split in corpus.sizes):
             gold = corpus.read(split)

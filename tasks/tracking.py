@@ -100,7 +100,8 @@ def _metrics(values: Mapping[str, Any], step: int) -> list[Metric]:
 
 def _save_pyfunc(model: Path, folder: Path) -> None:
     """The requirements leave seqloom out: whatever has that name on a package index is not this project."""
-    code, requirements = Path(__file__).with_name("mlflow_model.py"), [f"mlflow=={mlflow.__version__}"]
+    code = Path(__file__).with_name("mlflow_model.py")
+    requirements = [f"mlflow=={mlflow.__version__}"]
     with warnings.catch_warnings(record=True):  # MLflow remarks that answers have no fixed schema
         mlflow.pyfunc.save_model(
             folder, python_model=str(code), artifacts={"model": str(model)}, pip_requirements=requirements
@@ -110,10 +111,8 @@ def _save_pyfunc(model: Path, folder: Path) -> None:
 @contextmanager
 def _running(client: mlflow.MlflowClient, experiment: str, name: str, tags: dict[str, str]) -> Iterator[TrackedRun]:
     tags = tags | {"mlflow.source.name": "seqloom", "seqloom.version": version("seqloom")}
-    run, status = (
-        TrackedRun(client, experiment, client.create_run(experiment, tags=tags, run_name=name).info.run_id),
-        "KILLED",
-    )
+    run = TrackedRun(client, experiment, client.create_run(experiment, tags=tags, run_name=name).info.run_id)
+    status = "KILLED"
     try:
         yield run
         status = "FINISHED"

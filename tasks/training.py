@@ -70,7 +70,8 @@ def train_model(
     entry, paths = registry.MODELS[model], run.plan.digests
     data = [corpus.digest("train"), corpus.selects and corpus.digest("dev"), materials.vocabulary, materials.cutter]
     data += [paths.get("tokenizer"), *(own.facts["digest"] for own in components)]
-    own, on_gpu = settings.model_dump(mode="json") | paths[model], entry.is_neural and config.device == "cuda"
+    own = settings.model_dump(mode="json") | paths[model]
+    on_gpu = entry.is_neural and config.device == "cuda"
     inputs = [entry.version, data, run.recipe, own, config.seed, on_gpu]
     trained = run.store.get(f"train:{model}", inputs, build)
     if trained.cached:
@@ -102,7 +103,9 @@ def _job(run: Run, materials: Materials, components: list[Artifact], *splits: st
 
 
 def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: TrackedRun | None) -> Facts:
-    kind, device, curves = registry.model_class(name, job.recipe.task), "cpu", list[dict[str, float]]()
+    kind = registry.model_class(name, job.recipe.task)
+    device = "cpu"
+    curves = list[dict[str, float]]()
     if registry.MODELS[name].is_neural:
         from seqloom.models.neural.training import pick_device
 
@@ -128,7 +131,9 @@ def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: Tr
 @contextmanager
 def _reporting(name: str, curves: list[dict[str, float]], tracked: TrackedRun | None) -> Iterator[Report]:
     """Progress goes to the terminal and the Prefect UI, and each epoch's scores to MLflow."""
-    bar, updated, logged = create_progress_artifact(0, description=f"Training {name}"), time.monotonic(), 0
+    bar = create_progress_artifact(0, description=f"Training {name}")
+    updated = time.monotonic()
+    logged = 0
 
     def publish(done: float) -> None:
         nonlocal updated, logged

@@ -19,10 +19,8 @@ def test_lbfgs_finds_crfsuites_model(tmp_path, l1, l2):
         return [[word, *["first"] * (at == 0), *["last"] * (at == len(own) - 1)] for at, word in enumerate(own)]
 
     every = {"feature.possible_states": True, "feature.possible_transitions": True}
-    trainer, peer = (
-        crfsuite.Trainer("lbfgs", {"c1": l1, "c2": l2, "delta": 1e-9, **every}, verbose=False),
-        crfsuite.Tagger(),
-    )
+    trainer = crfsuite.Trainer("lbfgs", {"c1": l1, "c2": l2, "delta": 1e-9, **every}, verbose=False)
+    peer = crfsuite.Tagger()
     for own, tags in zip(words, labels, strict=True):
         trainer.append(attributes(own), tags)
     trainer.train(str(tmp_path / "model"))
@@ -47,10 +45,8 @@ def test_the_layer_agrees_with_pytorch_crf():
 
 
 def test_viterbi_and_baum_welch_agree_with_hmmlearn():
-    peer, rng = (
-        pytest.importorskip("hmmlearn.hmm").CategoricalHMM(4, n_iter=1, init_params=""),
-        np.random.default_rng(0),
-    )
+    peer = pytest.importorskip("hmmlearn.hmm").CategoricalHMM(4, n_iter=1, init_params="")
+    rng = np.random.default_rng(0)
     symbols, offsets, steps = rng.integers(6, size=300), np.arange(0, 301, 20), rng.dirichlet(np.ones(4), 5)
     peer.startprob_, peer.transmat_, peer.emissionprob_ = steps[-1], steps[:-1], rng.dirichlet(np.ones(6), 4)
     ours = HiddenMarkov.estimate(Counts(peer.emissionprob_.T.copy(), np.ones((5, 5))))

@@ -61,7 +61,8 @@ def best_paths(scores: Scores, *, parallel: bool = True) -> tuple[Ints, Floats]:
 def n_best(scores: Scores, count: int) -> tuple[Ints, Floats]:
     """The best paths (count, tokens) and their scores (count, sentences); -inf where a sentence has no more."""
     emissions, offsets, transitions, edges = scores
-    paths, totals = np.zeros((count, len(emissions)), np.int32), np.full((count, len(offsets) - 1), -np.inf)
+    paths = np.zeros((count, len(emissions)), np.int32)
+    totals = np.full((count, len(offsets) - 1), -np.inf)
 
     def solve(first: int, last: int) -> None:
         max_product.n_best(emissions, offsets, first, last, transitions, *edges, paths, totals)

@@ -70,7 +70,8 @@ class CrfLayer(nn.Module):
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """The best tags of each sentence."""
         scores, _ = self._scores(emissions, mask)
-        tags, bounds = inference.best_paths(scores, parallel=False)[0].tolist(), scores.offsets.tolist()
+        tags = inference.best_paths(scores, parallel=False)[0].tolist()
+        bounds = scores.offsets.tolist()
         return [tags[bounds[row] : bounds[row + 1]] for row in range(len(emissions))]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:

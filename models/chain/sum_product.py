@@ -82,7 +82,9 @@ def scaled(
     width, longest = (tags + LANES - 1) // LANES * LANES, 1
     for s in range(len(offsets) - 1):
         longest = max(longest, offsets[s + 1] - offsets[s])
-    forward, backward, pairs = np.zeros((tags + 1, width)), np.zeros((tags + 1, width)), np.zeros((tags, width))
+    forward = np.zeros((tags + 1, width))
+    backward = np.zeros((tags + 1, width))
+    pairs = np.zeros((tags, width))
     for i in range(tags + 1):
         for j in range(tags + 1):
             if abs(transitions[i, j]) > _WIDEST_GAP / 2 and transitions[i, j] > -np.inf:
@@ -90,7 +92,9 @@ def scaled(
             if j < tags:
                 forward[i, j] = np.exp(transitions[i, j])  # row `tags` is the start
                 backward[i, j] = np.exp(transitions[j, i])  # row `tags` is the end
-    weights, alpha, beta = np.empty((longest, width)), np.empty((longest, width)), np.empty((longest, width))
+    weights = np.empty((longest, width))
+    alpha = np.empty((longest, width))
+    beta = np.empty((longest, width))
     inverse_scale, edge = np.empty(longest), 0
     edges_at, edge_weight = np.empty(longest + 1, np.int64), np.empty(longest)  # per token: first edge, Σ|score|
 
@@ -208,7 +212,8 @@ def in_log_space(
     for t in range(length - 1, 0, -1):
         onward = step(t) + beta[t]
         beta[t - 1] = np.logaddexp.reduce(onward, axis=1)
-        pairs, here = np.exp(alpha[t - 1, :, None] + onward - log_z), slice(bounds[t], bounds[t + 1])
+        pairs = np.exp(alpha[t - 1, :, None] + onward - log_z)
+        here = slice(bounds[t], bounds[t + 1])
         counts[:tags, :tags] += pairs
         edge_marginals[here] = pairs[sources[here], targets[here]]
     marginals = np.exp(alpha + beta - log_z)

@@ -25,13 +25,12 @@ class Regimen:
 
 def descend(model: Linear, examples: Examples, regimen: Regimen) -> Iterator[tuple[Floats, float]]:
     """Yields the averaged parameters and the loss after each pass. `examples` must be in random order."""
-    rng, batches = (
-        np.random.default_rng(regimen.seed),
-        examples.blocks(min(_BATCH_TOKENS, len(examples.attributes) // _FEWEST_BATCHES + 1)),
-    )
+    rng = np.random.default_rng(regimen.seed)
+    batches = examples.blocks(min(_BATCH_TOKENS, len(examples.attributes) // _FEWEST_BATCHES + 1))
     model, boundary, rate = model.having(model.parameters.copy()), len(model.tags), np.float32(regimen.learning_rate)
     model.weights[:] /= 1 - regimen.dropout
-    squares, average = np.full_like(model.parameters, _FIRST_SQUARE), np.zeros_like(model.parameters)
+    squares = np.full_like(model.parameters, _FIRST_SQUARE)
+    average = np.zeros_like(model.parameters)
     rest, rest_squares = model.parameters[boundary:], squares[boundary:]
     for epoch in itertools.count():
         total = 0.0

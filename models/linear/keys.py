@@ -50,7 +50,8 @@ def template_keys(by_string: Keys, strings: Ints, offsets: Ints, views: Ints, pa
     for s in range(len(offsets) - 1):
         for t in range(offsets[s], offsets[s + 1]):
             before[t - offsets[0]], after[t - offsets[0]] = t - offsets[s], offsets[s + 1] - 1 - t
-    viewed, out = np.empty((len(views), tokens + 2 * _REACH), np.uint64), np.empty((len(salts), tokens), np.uint64)
+    viewed = np.empty((len(views), tokens + 2 * _REACH), np.uint64)
+    out = np.empty((len(salts), tokens), np.uint64)
     for view in range(len(views)):
         for t in range(tokens):
             viewed[view, _REACH + t] = by_string[np.uint32(strings[views[view, 0], offsets[0] + t]), views[view, 1]]
@@ -59,11 +60,9 @@ def template_keys(by_string: Keys, strings: Ints, offsets: Ints, views: Ints, pa
             out[template, t] = salts[template]
     for part in range(len(parts)):
         keys, distance = out[parts[part, 0]], parts[part, 2]
-        values, room, steps = (
-            viewed[parts[part, 1], _REACH + distance :],
-            after if distance > 0 else before,
-            abs(distance),
-        )
+        values = viewed[parts[part, 1], _REACH + distance :]
+        room = after if distance > 0 else before
+        steps = abs(distance)
         edge = np.uint64(distance > 0)  # the key of any place past the sentence's end, or before its start
         for t in range(tokens):
             value = values[t]

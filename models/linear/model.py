@@ -104,7 +104,8 @@ class Linear:
         """Adds the transitions and the feature functions to the attributes' emissions."""
         edges = chain.NO_EDGES
         if firings is not None:
-            scores, alone = firings.values * self.function_weights[firings.functions], firings.sources == ANY
+            scores = firings.values * self.function_weights[firings.functions]
+            alone = firings.sources == ANY
             np.add.at(emissions, (firings.tokens[alone], firings.targets[alone]), scores[alone])
             edges = chain.Edges(
                 firings.tokens[~alone], firings.sources[~alone], firings.targets[~alone], scores[~alone]
@@ -116,7 +117,9 @@ class Linear:
 
         With a margin, every wrong tag gets that head start (softmax-margin, Gimpel and Smith 2010).
         """
-        scores, gold, firings = self.scores(examples, parallel=parallel), examples.gold, examples.firings
+        scores = self.scores(examples, parallel=parallel)
+        gold = examples.gold
+        firings = examples.firings
         assert gold is not None
         if margin:
             scores.emissions[(np.arange(len(gold)), gold) if gold.ndim == 1 else gold] -= margin

@@ -26,11 +26,9 @@ class _Window(nn.Module):
 
     def __init__(self, inputs: int, shape: CoreShape, size: int) -> None:
         super().__init__()
-        self.size, self.activation, self.linear = (
-            size,
-            getattr(torch, shape.activation),
-            nn.Linear(size * inputs, shape.hidden),
-        )
+        self.size = size
+        self.activation = getattr(torch, shape.activation)
+        self.linear = nn.Linear(size * inputs, shape.hidden)
 
     def forward(self, values: Tensor, state: Tensor | None, keep: Tensor | None) -> tuple[Tensor, Tensor]:
         before = values.new_zeros(self.size - 1, *values.shape[1:]) if state is None else state
@@ -46,11 +44,10 @@ class _Rnn(nn.Module):
 
     def __init__(self, inputs: int, shape: CoreShape) -> None:
         super().__init__()
-        self.activation, self.weight_dropout = getattr(torch, shape.activation), shape.weight_dropout
-        self.linear, self.state_weight = (
-            nn.Linear(inputs, shape.hidden),
-            nn.Parameter(torch.empty(shape.hidden, shape.hidden)),
-        )
+        self.activation = getattr(torch, shape.activation)
+        self.weight_dropout = shape.weight_dropout
+        self.linear = nn.Linear(inputs, shape.hidden)
+        self.state_weight = nn.Parameter(torch.empty(shape.hidden, shape.hidden))
         nn.init.uniform_(self.state_weight, -(shape.hidden**-0.5), shape.hidden**-0.5)
 
     def forward(self, values: Tensor, state: Tensor | None, keep: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -86,11 +83,9 @@ class Core(nn.Module):
     def _layer(self, inputs: int, depth: int) -> nn.Module:
         if (shape := self.shape).kind == "window":
             return _Window(inputs, shape, 1 if depth else shape.size)
-        return (
-            _Rnn(inputs, shape)
-            if shape.kind == "rnn"
-            else _Gru(inputs, shape.hidden, reset=shape.reset, weight_dropout=shape.weight_dropout)
-        )
+        if shape.kind == "rnn":
+            return _Rnn(inputs, shape)
+        return _Gru(inputs, shape.hidden, reset=shape.reset, weight_dropout=shape.weight_dropout)
 
     def forward(self, values: Tensor, state: State | None = None, keep: Tensor | None = None) -> tuple[Tensor, State]:
         """values (time, lanes, inputs) → (time, lanes, hidden). `keep` (time, lanes, 1) is 0 to forget the past."""

@@ -24,19 +24,18 @@ class ForecastNetwork(nn.Module):
     def __init__(self, core: CoreShape, history: int, horizon: int) -> None:
         super().__init__()
         self.history, self.horizon, self.core = history, horizon, Core(1, core)
-        self.output, self.linear = nn.Linear(core.hidden, horizon), nn.Linear(history, horizon, bias=False)
+        self.output = nn.Linear(core.hidden, horizon)
+        self.linear = nn.Linear(history, horizon, bias=False)
         for parameter in (*self.output.parameters(), *self.linear.parameters()):
             nn.init.zeros_(parameter)
 
     def forward(self, histories: Tensor) -> Tensor:
         """(rows, history) → (rows, horizon)"""
         values, last = histories.T[..., None], histories[:, -1:]
-        # A window's state is its earlier inputs, so one step reads it all.
-        features, _ = (
-            self.core(values[-1:], [values[:-1], *[values[:0]] * (self.core.shape.layers - 1)])
-            if self.core.shape.kind == "window"
-            else self.core(values)
-        )
+        if self.core.shape.kind == "window":  # its state is its earlier inputs, so one step reads it all
+            features, _ = self.core(values[-1:], [values[:-1], *[values[:0]] * (self.core.shape.layers - 1)])
+        else:
+            features, _ = self.core(values)
         predicted: Tensor = last + self.linear(histories - last) / self.history**0.5 + self.output(features[-1])
         return predicted
 
@@ -74,15 +73,10 @@ class NextValues:
         return np.split(rng.permutation(self.train_points - 1), range(self.batch, self.train_points - 1, self.batch))
 
     def loss(self, network: ForecastNetwork, batch: Ints, carried: None) -> tuple[Tensor, int, None]:
-        predicted, (targets, known) = (
-            network(network.histories(self.series, batch)),
-            _futures(self.series[: self.train_points], batch, self.horizon),
-        )
-        return (
-            ((predicted - predicted.new_tensor(targets)) ** 2 * predicted.new_tensor(known * self.weights)).sum(),
-            len(batch),
-            None,
-        )
+        predicted = network(network.histories(self.series, batch))
+        targets, known = _futures(self.series[: self.train_points], batch, self.horizon)
+        squares = (predicted - predicted.new_tensor(targets)) ** 2
+        return (squares * predicted.new_tensor(known * self.weights)).sum(), len(batch), None
 
     def examine(self, network: ForecastNetwork) -> tuple[float, dict[str, float]] | None:
         if len(self.series) == self.train_points:

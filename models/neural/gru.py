@@ -78,7 +78,9 @@ class GruRecurrence(torch.autograd.Function):
             d_third.copy_(d_candidate)
 
         d_states = torch.cat([torch.zeros_like(upstream[:1]), upstream])
-        totals, spread, updates = d_states.unbind(), d_states.unsqueeze(-2).unbind(), update.unbind()
+        totals = d_states.unbind()
+        spread = d_states.unsqueeze(-2).unbind()
+        updates = update.unbind()
         wholes, by_gate = grads.unbind(), grads.unflatten(-1, (3, size)).unbind()
         back, keeps = weight.mT.contiguous(), keep.unbind() if keep is not None else ()
         for t in reversed(range(len(gates))):
@@ -97,6 +99,7 @@ class GruRecurrence(torch.autograd.Function):
             halves = (previous, grads[..., : 2 * size]), (reset * previous, d_third)
             return grads, totals[0], torch.cat([_summed_outer(a, b, dtype) for a, b in halves], -1), None, None
         grads_low = grads.to(dtype, copy=True)
-        d_weight, d_bias = _summed_outer(previous, grads_low, dtype), d_third.sum((0, 2)).unsqueeze(1)
+        d_weight = _summed_outer(previous, grads_low, dtype)
+        d_bias = d_third.sum((0, 2)).unsqueeze(1)
         grads_low[..., 2 * size :] = d_candidate.mul_(d_states[1:])
         return grads_low, totals[0], d_weight, d_bias, None

@@ -41,7 +41,8 @@ class LanguageNetwork(nn.Module):
 
     def forward(self, inputs: Tensor, state: State | None) -> tuple[Tensor, State]:
         """inputs (time, lanes) → features (time, lanes, hidden), and the state after them."""
-        rate, table = self.architecture.core.dropout, self.softmax.weight if self.embedding is None else self.embedding
+        rate = self.architecture.core.dropout
+        table = self.softmax.weight if self.embedding is None else self.embedding
         values = functional.embedding(inputs + self.softmax.clusters, table)
         if self.training and rate:  # whole words are dropped too (Merity et al. 2018)
             values = drop_locked(values * dropout_mask(values, (len(table), 1), rate / 4)[inputs], rate, True)
@@ -71,7 +72,8 @@ class LanguageNetwork(nn.Module):
         while time < lengths[0]:
             lanes = int((lengths > time).sum())
             times = np.arange(time, min(time + _SCORING_TOKENS // lanes, lengths[0]))[:, None]
-            positions, real = np.minimum(starts[:lanes] + times, len(inputs) - 1), times < lengths[:lanes]
+            positions = np.minimum(starts[:lanes] + times, len(inputs) - 1)
+            real = times < lengths[:lanes]
             read = torch.as_tensor(inputs[positions], dtype=torch.long, device=device)
             wanted = torch.as_tensor(targets[positions[real]], dtype=torch.long, device=device)
             features, state = self(read, state and [own[:, :lanes] for own in state])
@@ -119,7 +121,8 @@ class NextToken:
     def loss(self, network: LanguageNetwork, batch: Ints, carried: State | None) -> tuple[Tensor, int, State | None]:
         text = torch.from_numpy(batch.astype(np.int64, order="C")).to(network.softmax.weight.device)
         features, state = network(text[:-1], carried)
-        loss, tokens = network.softmax.loss(features.flatten(0, 1), text[1:].flatten()), text[1:].numel()
+        loss = network.softmax.loss(features.flatten(0, 1), text[1:].flatten())
+        tokens = text[1:].numel()
         return loss - tokens * self.log_shares[0], tokens, state if self.sequential else None
 
     def examine(self, network: LanguageNetwork) -> tuple[float, dict[str, float]] | None:

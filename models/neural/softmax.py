@@ -86,7 +86,9 @@ class _FusedLoss(torch.autograd.Function):
         loss, low = weight.new_zeros(()), hidden.to(dtype)
         with torch.autocast(device, enabled=False):
             for tokens, rows, columns in softmax.parts(targets):
-                inputs, vectors, picked = _pad_rows(low[tokens]), weight[rows].to(dtype), columns[:, None]
+                inputs = _pad_rows(low[tokens])
+                vectors = weight[rows].to(dtype)
+                picked = columns[:, None]
                 errors = functional.linear(inputs, vectors, bias[rows].to(dtype)).softmax(-1)
                 errors[len(picked) :] = 0
                 hits = errors.gather(1, picked)

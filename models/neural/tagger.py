@@ -101,7 +101,8 @@ class TaggerNetwork(nn.Module):
 
     @torch.no_grad()
     def scores(self, data: Encoded) -> chain.Scores:
-        emissions, lengths = np.empty((len(data.types), self.architecture.tags), np.float32), np.diff(data.offsets)
+        emissions = np.empty((len(data.types), self.architecture.tags), np.float32)
+        lengths = np.diff(data.offsets)
         for rows in by_token_budget(lengths, lengths, _SCORING_TOKENS):
             tokens, offsets = ragged.take_rows(data.offsets, rows)
             emissions[tokens] = self(data, tokens, offsets, data.attributes[tokens]).cpu().numpy()

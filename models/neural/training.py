@@ -132,7 +132,10 @@ def _run_epoch(
         (loss / tokens).backward()
         nn.utils.clip_grad_norm_(parameters, schedule.clip, foreach=True)
         state.optimizer.step()
-        state.batch, state.steps, total, seen = state.batch + 1, state.steps + 1, total + loss.detach(), seen + tokens
+        state.batch = state.batch + 1
+        state.steps = state.steps + 1
+        total = total + loss.detach()
+        seen = seen + tokens
         if schedule.average and (state.steps % _AVERAGE_EVERY == 0 or state.batch == len(batches)):
             with torch.no_grad():
                 for mean, current in zip(state.averaged.parameters(), parameters, strict=True):

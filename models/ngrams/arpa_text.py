@@ -23,7 +23,8 @@ def section(model: Backoff, order: int, words: list[bytes]) -> Iterator[memoryvi
     places = ragged.offsets_of(np.fromiter(map(len, words), np.int64, len(words)) + 1).astype(
         trie.index_type(len(spelt))
     )
-    log_probs, backoffs = model.log_probs[order - 1], [*model.backoffs, np.empty(0, np.float32)][order - 1]
+    log_probs = model.log_probs[order - 1]
+    backoffs = [*model.backoffs, np.empty(0, np.float32)][order - 1]
 
     def block(first: int) -> memoryview:
         last = min(first + _BLOCK, len(log_probs))

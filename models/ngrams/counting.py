@@ -35,7 +35,8 @@ def count(stream: Ints, start: int, order: int) -> Iterator[Counted]:
     kind = index_type(len(stream))
     counts: Ints = _histogram(stream, start + 1).astype(kind)
     bounds, firsts = ragged.offsets_of(counts), np.arange(start + 2)
-    places, records = np.empty(len(stream), kind), np.empty((len(stream) if order > 1 else 0, 4), kind)
+    places = np.empty(len(stream), kind)
+    records = np.empty((len(stream) if order > 1 else 0, 4), kind)
     _sort_by_word(stream, bounds[:-1].copy(), places)
     last = Counted(
         Level(np.array([0, start + 1], kind), np.arange(start + 1, dtype=np.int32)), counts, np.zeros(start + 1, kind)
@@ -80,7 +81,10 @@ def _deal(
             if place > 0 and stream[place] != start:
                 at = cursors[stream[place - 1]]
                 cursors[stream[place - 1]] = at + 1
-                records[at, 0], records[at, 1], records[at, 2], records[at, 3] = place - 1, node, parent, words[node]
+                records[at, 0] = place - 1
+                records[at, 1] = node
+                records[at, 2] = parent
+                records[at, 3] = words[node]
 
 
 @kernel
@@ -105,7 +109,9 @@ def _group(
             pointers[parent] = node + 1
             while at < ends[word] and records[at, 2] == shorter[parent]:
                 node, suffix = node + (records[at, 1] != suffix), records[at, 1]
-                words[node], suffixes[node], places[written] = records[at, 3], suffix, records[at, 0]
+                words[node] = records[at, 3]
+                suffixes[node] = suffix
+                places[written] = records[at, 0]
                 counts[node] += 1
                 at, written = at + 1, written + 1
     pointers[-1] = firsts[-1] = nodes

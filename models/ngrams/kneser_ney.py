@@ -37,7 +37,8 @@ def estimate(stream: Ints, start: int, order: int, thresholds: Sequence[int] = (
         own = counts > (thresholds[min(depth, len(thresholds) - 1)] if thresholds and depth else 0)
         adjusted = _adjust(counts, following.suffixes) if following else counts
         discounts.append(_discounts(adjusted))
-        probs, backoffs = np.zeros(len(counts), np.float32), np.empty(len(level.pointers) - 1, np.float32)
+        probs = np.zeros(len(counts), np.float32)
+        backoffs = np.empty(len(level.pointers) - 1, np.float32)
         _interpolate_all(
             level.pointers, adjusted, own, suffixes, np.array([0, *(discounts[-1] or FALLBACK)]), lower, probs, backoffs
         )

@@ -37,7 +37,9 @@ class NgramCounts:
         positions = np.arange(len(stream))
         known_history = positions - np.maximum.accumulate(np.where(stream == self.outcomes, positions, 0))
         context_length = np.minimum(known_history, len(self.levels))
-        hits, totals, contexts = np.zeros_like(positions), np.zeros_like(positions), np.zeros_like(positions)
+        hits = np.zeros_like(positions)
+        totals = np.zeros_like(positions)
+        contexts = np.zeros_like(positions)
         for length, nodes in enumerate(trie.walk(self.levels, stream)):
             for out, table, index in ((hits, self.counts, nodes), (totals, self.totals, contexts)):
                 here = (context_length == length) & (index != trie.ABSENT)

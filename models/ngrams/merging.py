@@ -13,9 +13,11 @@ _ROUNDS, _CONVERGED = 500, 1e-6
 
 def fit_weights(log_probs: Floats) -> Floats:
     """Expectation-maximization, for natural log-probabilities (models, tokens)."""
-    probs, weights = np.exp(log_probs - log_probs.max(axis=0)), np.full(len(log_probs), 1 / len(log_probs))
+    probs = np.exp(log_probs - log_probs.max(axis=0))
+    weights = np.full(len(log_probs), 1 / len(log_probs))
     for _ in range(_ROUNDS):
-        before, weights = weights, weights * (probs / np.einsum("m,mt->t", weights, probs)).mean(axis=1)
+        before = weights
+        weights = weights * (probs / np.einsum("m,mt->t", weights, probs)).mean(axis=1)
         if np.abs(weights - before).max() < _CONVERGED:
             break
     return weights

@@ -37,7 +37,8 @@ class Level(NamedTuple):
     def find(self, parents: Ints, words: Ints) -> Ints:
         """The child of each parent by that word, or ABSENT."""
         nodes = np.empty(len(words), self.pointers.dtype)
-        parents, words = np.ascontiguousarray(parents, nodes.dtype), np.ascontiguousarray(words, np.int32)
+        parents = np.ascontiguousarray(parents, nodes.dtype)
+        words = np.ascontiguousarray(words, np.int32)
         in_parallel(
             lambda a, b: search(self.pointers, self.words, parents[a:b], words[a:b], nodes[a:b]),
             even_ranges(len(words), 20),
@@ -109,14 +110,20 @@ def from_grams(tables: list[Ints], size: int) -> tuple[list[Level], list[Ints]]:
 @kernel
 def search(pointers: Ints, words: Ints, parents: Ints, wanted: Ints, nodes: Ints) -> None:
     """Binary searches in lockstep, longest first. Nothing waits for a comparison, so reads from memory overlap."""
-    starts, lengths, rounds = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint8)
-    lane, low, size, goal = np.empty(_LANES, np.uint16), starts.copy(), starts.copy(), np.empty(_LANES, np.int32)
+    starts = np.empty(_LANES, np.uint64)
+    lengths = np.empty(_LANES, np.uint64)
+    rounds = np.empty(_LANES, np.uint8)
+    lane = np.empty(_LANES, np.uint16)
+    low = starts.copy()
+    size = starts.copy()
+    goal = np.empty(_LANES, np.int32)
     ends = np.empty(34, np.uint64)  # after sorting: how many searches need at least so many rounds
     for first in range(0, len(wanted), _LANES):
         count, ends[:] = min(_LANES, len(wanted) - first), 0
         own_parents, own_wanted, own_nodes = parents[first:], wanted[first:], nodes[first:]
         for i in range(count):
-            start, stop = pointers[np.uint64(max(own_parents[i], 0))], pointers[np.uint64(own_parents[i] + 1)]
+            start = pointers[np.uint64(max(own_parents[i], 0))]
+            stop = pointers[np.uint64(own_parents[i] + 1)]
             # Word w is at most the w-th child, and common words have small ids.
             length = min(stop - start, own_wanted[i] + 1)
             starts[i], lengths[i], own_nodes[i] = start, length, ABSENT
@@ -128,13 +135,11 @@ def search(pointers: Ints, words: Ints, parents: Ints, wanted: Ints, nodes: Ints
             ends[depth], active = active, active + ends[depth]
         for i in range(count):
             k = ends[rounds[i]]
-            lane[k], low[k], size[k], goal[k], ends[rounds[i]] = (
-                i,
-                starts[i],
-                lengths[i],
-                own_wanted[i],
-                k + np.uint64(1),
-            )
+            lane[k] = i
+            low[k] = starts[i]
+            size[k] = lengths[i]
+            goal[k] = own_wanted[i]
+            ends[rounds[i]] = k + np.uint64(1)
         for depth in range(33, 1, -1):
             for k in range(np.int64(ends[depth])):
                 half = size[k] >> np.uint64(1)

@@ -35,7 +35,8 @@ def write(arpa: Arpa, path: Path) -> None:
     """ARPA cannot spell a space, so a sign that no token has stands for it. A comment records that and the recipe."""
     model, vocabulary, recipe = arpa
     recipe = recipe if recipe.tokenizer in RULES else recipe.but(tokenizer="whitespace")
-    spelt, notes = "\0".join([*vocabulary.tokens, START]), recipe.model_dump(mode="json", include=_RECIPE_KEYS)
+    spelt = "\0".join([*vocabulary.tokens, START])
+    notes = recipe.model_dump(mode="json", include=_RECIPE_KEYS)
     if re.search("[ \t\r\n]", spelt):
         notes["space"] = next(chr(code) for code in range(ord("▁"), 0x110000) if chr(code) not in spelt)
         spelt = re.sub("[ \t\r\n]", notes["space"], spelt)
@@ -156,10 +157,8 @@ class _Reader:
 
     def finish(self) -> Arpa:
         unigrams = self._vocabulary()
-        tables, log_probs, backoffs = (
-            list[Ints](),
-            *([unigrams[name].to_numpy().astype(np.float32)] for name in ("log_prob", "backoff")),
-        )
+        tables: list[Ints] = []
+        log_probs, backoffs = ([unigrams[name].to_numpy().astype(np.float32)] for name in ("log_prob", "backoff"))
         for order, declared in enumerate(self.declared, 1):
             blocks = self.blocks.pop(order, [])
             if (found := sum(len(own[0]) for own in blocks) if order > 1 else sum(map(len, self.unigrams))) != declared:
@@ -169,8 +168,11 @@ class _Reader:
             if order > 1:
                 empty = np.empty((0, order), np.int32), np.empty(0, np.float32), np.empty(0, np.float32)
                 ids, listed, weights = map(np.concatenate, zip(empty, *blocks, strict=True))
-                tables, log_probs, backoffs = [*tables, ids], [*log_probs, listed], [*backoffs, weights]
-        tokens, space = pl.concat([pl.Series([UNKNOWN]), unigrams["w1"][1:-1]]), self.notes.pop("space", None)
+                tables = [*tables, ids]
+                log_probs = [*log_probs, listed]
+                backoffs = [*backoffs, weights]
+        tokens = pl.concat([pl.Series([UNKNOWN]), unigrams["w1"][1:-1]])
+        space = self.notes.pop("space", None)
         tokens = tokens.str.replace_all(str(space), " ", literal=True) if space else tokens
         vocabulary = Vocabulary(pl.DataFrame({"token": tokens}).with_columns(count=pl.lit(0, pl.Int64)))
         recipe = Recipe.parse(

@@ -104,10 +104,8 @@ class LanguageModel(Predictor[OwnSettings]):
         if not job.train.tokens:
             raise InputError("There is no text to train on.")
         model = cls(job.recipe, settings)
-        model.cutter, model.vocabulary = (
-            job.cutter,
-            job.vocabulary or Vocabulary.of(job.train, VocabularySettings(), job.recipe),
-        )
+        model.cutter = job.cutter
+        model.vocabulary = job.vocabulary or Vocabulary.of(job.train, VocabularySettings(), job.recipe)
         model._learn(model.stream_of(job.train), model.stream_of(job.dev) if job.dev else None, job)
         return model
 

@@ -62,7 +62,9 @@ class Mix(LanguageModel[MixSettings]):
         if unlike := [name for name, values in differences.items() if len(values) > 1]:
             raise InputError(f"These models differ in their {unlike[0]}, so they cannot be mixed. Train them alike.")
         mix = cls(leader.recipe, settings)
-        mix.components, mix.cutter, tables = models, leader.cutter, [model.vocabulary.table for model in models]
+        mix.components = models
+        mix.cutter = leader.cutter
+        tables = [model.vocabulary.table for model in models]
         mix.vocabulary = Vocabulary(pl.concat(tables).unique("token", keep="first", maintain_order=True))
         return mix
 

@@ -84,10 +84,8 @@ class NeuralLanguageModel(LanguageModel[OwnSettings]):
         return Bundle({"architecture": asdict(self.network.architecture)}, arrays)
 
     def _unpack(self, bundle: Bundle) -> None:
-        self.shortlist, saved = (
-            Shortlist(bundle.arrays["classes"], bundle.arrays["log_shares"]),
-            bundle.facts["architecture"],
-        )
+        self.shortlist = Shortlist(bundle.arrays["classes"], bundle.arrays["log_shares"])
+        saved = bundle.facts["architecture"]
         architecture = Architecture(**saved | {"core": cores.CoreShape(**saved["core"])})
         self.network = neural.restore(lambda: LanguageNetwork(architecture), bundle.arrays)
 

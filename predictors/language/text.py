@@ -73,11 +73,9 @@ def _by_chunk(joined: bytes, recipe: Recipe) -> Sentences:
         )
         cut = Sentences.from_frame(pl.DataFrame({"text": chunks}, {"text": pl.String}).select(tokens=pieces))
         positions, bounds = ragged.take_rows(cut.offsets, ids)
-        words, offsets, spelt = (
-            Column(cut.words.values, cut.words.ids[positions]),
-            bounds[offsets],
-            " ".join(cut.words.values),
-        )
+        words = Column(cut.words.values, cut.words.ids[positions])
+        offsets = bounds[offsets]
+        spelt = " ".join(cut.words.values)
     return _unframed(words, offsets) if START in spelt or END in spelt else Sentences(words, offsets)
 
 

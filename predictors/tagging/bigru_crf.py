@@ -40,19 +40,13 @@ class BigruCrf(Tagger[BigruCrfSettings]):
         features.templates = Templates(input_templates(train, [*features.columns(train.take(np.arange(1)))][1:]))
         words, vectors = self._pretrained()
         self.encoder, counts = Encoder.learn(features, train, words)
-        sizes = (
-            settings.word_size,
-            0 if are_characters(train) else settings.character_size,
-            settings.hidden,
-            settings.layers,
-        )
         architecture = Architecture(
-            len(counts),
-            self.encoder.characters,
-            len(self.tagset),
-            *sizes,
-            settings.dropout,
-            (len(vectors), vectors.shape[1]),
+            attributes=len(counts),
+            characters=self.encoder.characters,
+            tags=len(self.tagset),
+            character_size=0 if are_characters(train) else settings.character_size,
+            vectors=(len(vectors), vectors.shape[1]),
+            **settings.model_dump(include={"word_size", "hidden", "layers", "dropout"}),
         )
 
         def build() -> TaggerNetwork:

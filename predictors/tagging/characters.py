@@ -152,10 +152,8 @@ class Characters:
         opens_sentence = opens_sentence & opens
         opens_sentence[ragged.firsts(self.offsets)] = True
         firsts = np.flatnonzero(opens | opens_sentence)
-        offsets, by_input = (
-            np.append(np.flatnonzero(opens_sentence[firsts]), len(firsts)),
-            np.searchsorted(firsts, self.offsets),
-        )
+        offsets = np.append(np.flatnonzero(opens_sentence[firsts]), len(firsts))
+        by_input = np.searchsorted(firsts, self.offsets)
         origins = np.repeat(self.origins[:-1], np.diff(by_input))
         starts, ends = (side - origins for side in self._bounds(firsts))
         return Cuts(
@@ -171,7 +169,8 @@ def allowed_roles(bonds: Bonds, opens_token: Flags) -> Flags:
 def spelt_out(sentences: Sentences) -> Sentences:
     """Words as their characters, labelled B, M, E or S."""
     words = sentences.words.mapped(squeezed)
-    letters, sizes = Column.of_characters("".join(words.values)), np.fromiter(map(len, words.values), np.int64)
+    letters = Column.of_characters("".join(words.values))
+    sizes = np.fromiter(map(len, words.values), np.int64)
     positions, bounds = ragged.take_rows(ragged.offsets_of(sizes), words.ids)
     return Sentences(letters.take(positions), bounds[sentences.offsets], Column([*"BMES"], roles_between(bounds)))
 

@@ -72,10 +72,8 @@ class Crf(Tagger[LinearSettings]):
             )
         lexicon = None
         if self.segments and lesson.train.labels:
-            words, earlier = (
-                read_spans(lesson.train.labels, lesson.train.offsets),
-                parent.features.lexicon if parent else None,
-            )
+            words = read_spans(lesson.train.labels, lesson.train.offsets)
+            earlier = parent.features.lexicon if parent else None
             lexicon, self.features.lexicon = Lexicon.learn(
                 lesson.train.words, lesson.train.offsets, *words[:2], earlier
             )
@@ -107,13 +105,13 @@ class Crf(Tagger[LinearSettings]):
 
     @classmethod
     def from_hmm(cls, hmm: Hmm) -> Self:
-        crf, names, size = cls(hmm.recipe, LinearSettings(templates=["symbol[0]"])), hmm.symbols.names, len(hmm.tagset)
-        crf.tagset, crf.known_words, crf.cutter, crf.feature_count = (
-            hmm.tagset,
-            hmm.known_words,
-            hmm.cutter,
-            hmm.feature_count,
-        )
+        crf = cls(hmm.recipe, LinearSettings(templates=["symbol[0]"]))
+        names = hmm.symbols.names
+        size = len(hmm.tagset)
+        crf.tagset = hmm.tagset
+        crf.known_words = hmm.known_words
+        crf.cutter = hmm.cutter
+        crf.feature_count = hmm.feature_count
         crf.features = Features(Templates(["symbol[0]"]), symbols=hmm.symbols)
         index, every = KeyIndex(), Column(names, np.arange(len(names)))
         attributes_of(
@@ -122,10 +120,8 @@ class Crf(Tagger[LinearSettings]):
         linear = Linear.blank(
             np.zeros((len(names), (size + 7) // 8), np.uint8), np.ones(len(names), np.bool_), hmm.tagset.barrier
         )
-        linear.weights[:], linear.transitions[:] = (
-            hmm.model.emissions.ravel(),
-            np.nan_to_num(hmm.model.transitions, neginf=0),
-        )
+        linear.weights[:] = hmm.model.emissions.ravel()
+        linear.transitions[:] = np.nan_to_num(hmm.model.transitions, neginf=0)
         crf.sparse = SparseModel(crf.features.templates, index, linear)
         return crf
 

@@ -69,7 +69,8 @@ class Cutter(Predictor[LinearSettings], Cutting):
             return cutter
         train = _some_paragraphs(train, np.random.default_rng(job.seed))
         alignment = align(train)
-        characters, bounds = _paragraphs(alignment, "" if unspaced else " "), ragged.offsets_of(alignment.sizes)
+        characters = _paragraphs(alignment, "" if unspaced else " ")
+        bounds = ragged.offsets_of(alignment.sizes)
         states = roles_between(bounds)
         openers = bounds[ragged.firsts(train.offsets)]
         states[openers] = np.where(states[openers] == 0, 4, 5)

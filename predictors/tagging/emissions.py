@@ -55,7 +55,8 @@ def _suffix_model(names: list[str], votes: Floats, longest: int) -> tuple[list[s
 
 def _with_kin(names: list[str], counts: Floats, votes: Floats, guess: Floats) -> Floats:
     """Mixes in the word's other spellings. Rare words show how a casing changes the state, as `bill` to `Bill`."""
-    families, casings = Column.of([name[1:].lower() for name in names]), Column.of([*map(casing, names)])
+    families = Column.of([name[1:].lower() for name in names])
+    casings = Column.of([*map(casing, names)])
     pooled = np.zeros((len(families.values), counts.shape[1]))
     add_rows(pooled, families.ids, counts)
     kin = pooled[families.ids] - counts

@@ -37,7 +37,8 @@ class Encoder:
         """Also returns how often each attribute occurs. One seen once teaches nothing, so it counts as unknown."""
         index = KeyIndex()
         attributes = attributes_of(features.templates, Observed(features.columns(train), train.offsets), index.add)
-        counts, letters = count_attributes(attributes, len(index)), Column.of_characters("".join(train.words.values))
+        counts = count_attributes(attributes, len(index))
+        letters = Column.of_characters("".join(train.words.values))
         alphabet = "".join(letter for letter, count in zip(letters.values, letters.counts(), strict=True) if count > 1)
         return cls(features, KeyIndex(index.keys[counts > 1]), alphabet, vector_words), np.append(0, counts[counts > 1])
 
@@ -59,7 +60,8 @@ class Encoder:
         spellings = [(word if len(word) <= 2 * _ENDS else word[:_ENDS] + word[-_ENDS:]) or " " for word in words]
         letters = Column.of_characters("".join(spellings)).lookup(self._letters, UNKNOWN)
         lengths = np.fromiter(map(len, spellings), np.int64, len(words))
-        bounds, around = ragged.offsets_of(lengths), np.arange(len(letters))[:, None] + np.arange(WINDOW) - WINDOW // 2
+        bounds = ragged.offsets_of(lengths)
+        around = np.arange(len(letters))[:, None] + np.arange(WINDOW) - WINDOW // 2
         inside = (around >= np.repeat(bounds[:-1], lengths)[:, None]) & (
             around < np.repeat(bounds[1:], lengths)[:, None]
         )

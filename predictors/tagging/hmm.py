@@ -39,9 +39,8 @@ class Hmm(Tagger[HmmSettings]):
             words = observed(unlabelled)
             extra = [words.values[word] for word in np.flatnonzero(words.counts() > 1).tolist()]
         self.symbols, emissions = smoothed_counts(train, states, len(self.tagset), extra, self.settings)
-        steps = (
-            chain.path_counts(states, train.offsets, len(self.tagset)) + self.settings.smoothing
-        ) * self.tagset.allowed
+        steps = chain.path_counts(states, train.offsets, len(self.tagset)) + self.settings.smoothing
+        steps[~self.tagset.allowed] = 0
         steps[-1, -1] = 0  # no sentence is empty
         self.model = HiddenMarkov.estimate(counts := Counts(emissions, steps))
         if unlabelled:

@@ -27,10 +27,8 @@ Pins = Sequence[Mapping[int, str] | Sequence[str | None] | None]
 def sentences_of(lists: Sequence[Tokens], labels: Sequence[Sequence[str | None]] | None = None) -> Sentences:
     if any(isinstance(own, str) for own in chain(lists, labels or ())):
         raise InputError("Give each sentence as a list of tokens, and its labels as a list.")
-    offsets, flat = (
-        ragged.offsets_of(np.fromiter(map(len, lists), np.int64, len(lists))),
-        list[Any](chain.from_iterable(lists)),
-    )
+    offsets = ragged.offsets_of(np.fromiter(map(len, lists), np.int64, len(lists)))
+    flat = list[Any](chain.from_iterable(lists))
     has_columns = bool(flat) and isinstance(flat[0], tuple | list)
     try:
         if has_columns and (len(set(map(len, flat))) > 1 or str in set(map(type, flat))):

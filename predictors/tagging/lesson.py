@@ -13,6 +13,14 @@ from seqloom.predictors.tagging import metrics
 from seqloom.settings.errors import InputError
 
 
+def shuffled(train: Sentences, seed: int) -> Sentences:
+    """In random order, and without the sentences that have no label at all."""
+    rows = np.random.default_rng(seed).permutation(len(train))
+    if train.labels is None or not (is_labelled := train.labels.test(lambda label: label != UNLABELLED)).any():
+        raise InputError("There are no labelled tokens to train on. Check --label-column.")
+    return train.take(rows[ragged.row_sums(is_labelled, train.offsets)[rows] > 0])
+
+
 @dataclass
 class Lesson:
     tagset: TagSet
@@ -56,7 +64,8 @@ class Lesson:
     def examine(self, scores: chain.Scores) -> tuple[float, dict[str, float]]:
         """The headline score on dev, and the same as a metric."""
         assert self.dev is not None and self.dev.labels is not None
-        predicted, as_spans = self.tagset.decode(chain.best_paths(scores)[0]), bool(self.tagset.scheme)
+        predicted = self.tagset.decode(chain.best_paths(scores)[0])
+        as_spans = bool(self.tagset.scheme)
         score = metrics.compare(self.dev.labels, predicted, self.dev.offsets, as_spans).scores()["f1"]
         return score, {f"dev_{metrics.headline_of(as_spans)}": score}
 

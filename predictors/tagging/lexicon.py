@@ -31,7 +31,8 @@ class Lexicon:
         A word that is seen once is left out of training. Otherwise every training word would be known, and the model
         would never learn to doubt the lexicon.
         """
-        lengths, found = np.zeros(offsets[-1], np.int64), [earlier.index.keys] * 2 if earlier else []
+        lengths = np.zeros(offsets[-1], np.int64)
+        found = [earlier.index.keys] * 2 if earlier else []
         lengths[starts] = ends - starts
         for tokens, keys in _RUNS.bind({WORDS: characters}, offsets).blocks():
             found.append(keys.T[lengths[tokens, None] == _LENGTHS])

@@ -1,6 +1,5 @@
 """Scores of predicted labels against gold ones. Span scores are conlleval's."""
 
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +33,9 @@ class Comparison(NamedTuple):
         return cls(gold, predicted, same_place & (types[nearest] == gold.types.ids))
 
     def scores(self) -> dict[str, float]:
-        right, gold, predicted = int(self.found.sum()), len(self.gold.starts), len(self.predicted.starts)
+        right = int(self.found.sum())
+        gold = len(self.gold.starts)
+        predicted = len(self.predicted.starts)
         return {
             "precision": right / max(predicted, 1),
             "recall": right / max(gold, 1),
@@ -43,7 +44,8 @@ class Comparison(NamedTuple):
 
     def by_label(self) -> pl.DataFrame:
         every = Column.of([*self.gold.types.values, *self.predicted.types.values])
-        gold, predicted = self.gold.types.ids, every.ids[len(self.gold.types.values) :][self.predicted.types.ids]
+        gold = self.gold.types.ids
+        predicted = every.ids[len(self.gold.types.values) :][self.predicted.types.ids]
         sides = {"gold": gold, "predicted": predicted, "right": gold[self.found]}
         counts = {side: np.bincount(ids, minlength=len(every.values)) for side, ids in sides.items()}
         right, total = pl.col("right"), pl.col("gold") + pl.col("predicted")
@@ -80,7 +82,9 @@ def evaluate(gold: Sentences, predicted: Column, unknown: Flags, as_spans: bool)
     assert gold.labels is not None
     tokens = compare(gold.labels, predicted, gold.offsets, False)
     items = compare(gold.labels, predicted, gold.offsets, True) if as_spans else tokens
-    by_label, unknown, headline = items.by_label(), unknown[tokens.gold.starts], headline_of(as_spans)
+    by_label = items.by_label()
+    unknown = unknown[tokens.gold.starts]
+    headline = headline_of(as_spans)
     scores: dict[str, Any] = {
         "tokens": len(tokens.found),
         "accuracy": tokens.scores()["recall"],
@@ -109,10 +113,8 @@ def _errors(pairs: pl.DataFrame, gold: Sentences) -> pl.DataFrame:
 
     def in_context(token: int) -> str:
         sentence = np.searchsorted(gold.offsets, token, side="right")
-        first, last = (
-            max(gold.offsets[sentence - 1], token - _CONTEXT),
-            min(gold.offsets[sentence], token + _CONTEXT + 1),
-        )
+        first = max(gold.offsets[sentence - 1], token - _CONTEXT)
+        last = min(gold.offsets[sentence], token + _CONTEXT + 1)
         words = [gold.words.values[word] for word in gold.words.ids[first:last].tolist()]
         words[token - first] = f"[{words[token - first]}]"
         return " ".join(words)
@@ -122,14 +124,6 @@ def _errors(pairs: pl.DataFrame, gold: Sentences) -> pl.DataFrame:
     errors = errors.sort("count", "gold", "predicted", descending=[True, False, False]).head(_ERRORS_SHOWN)
     examples = [[*map(in_context, tokens)] for tokens in errors["examples"].to_list()]
     return errors.with_columns(examples=pl.Series(examples, dtype=pl.List(pl.String)))
-
-
-def word_scores(words: Sentences, characters: Sentences, predicted: Column, known: Collection[str]) -> dict[str, Any]:
-    """What a segmenter adds: how many gold words are unknown, and how many of those it finds."""
-    assert characters.labels is not None
-    found = compare(characters.labels, predicted, characters.offsets, True).found
-    unknown = words.words.test(lambda word: word not in known)[words.words.test(lambda word: bool(word.strip()))]
-    return {"words": len(found), "oov_rate": share(unknown) or 0.0, "oov_recall": share(found[unknown])}
 
 
 def raw_text_scores(

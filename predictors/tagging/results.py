@@ -101,7 +101,8 @@ class Decoding:
         found = chain.posterior(self.scores._replace(edges=chain.Edges._make(part[order] for part in merged)))
         pairs, marginals = found.edges[np.argsort(order)], found.marginals
         opening = marginals[starts, states[starts]] + np.where(twins >= 0, marginals[starts, twins], 0)
-        before, joint = marginals[steps - 1, states[steps - 1]].astype(np.float64), pairs[: len(steps)]
+        before = marginals[steps - 1, states[steps - 1]].astype(np.float64)
+        joint = pairs[: len(steps)]
         before[bounds[:-1][has_twin]] = opening[has_twin]
         joint[bounds[:-1][has_twin]] += pairs[len(steps) : len(tokens)]
         onward = ragged.row_sums(np.log(np.maximum(joint, 1e-300) / np.maximum(before, 1e-300)), bounds)
@@ -234,11 +235,9 @@ class Tagged:
         return {**record, **extras, **asked}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tagged) and (self.text, self.tokens, self.tags) == (
-            other.text,
-            other.tokens,
-            other.tags,
-        )
+        if not isinstance(other, Tagged):
+            return NotImplemented
+        return (self.text, self.tokens, self.tags) == (other.text, other.tokens, other.tags)
 
     def __repr__(self) -> str:
         return f"Tagged(tokens={self.tokens!r}, tags={self.tags!r})"

@@ -39,7 +39,8 @@ class SparseModel:
     linear: Linear
 
     def scores(self, observed: Observed) -> chain.Scores:
-        extraction, offsets = self.templates.bind(observed.columns, observed.offsets), observed.offsets
+        extraction = self.templates.bind(observed.columns, observed.offsets)
+        offsets = observed.offsets
         emissions = np.empty((offsets[-1], self.linear.size), np.float32)
 
         def emit(first: int, last: int) -> None:
@@ -146,7 +147,8 @@ class Fit:
         rows.mark_seen(examples.attributes, tokens, labels, seen)
         seen[counts < self.settings.min_count] = 0
         if inherited:
-            owners, tags = inherited.parent.linear.owners(), inherited.states[inherited.parent.linear.tags]
+            owners = inherited.parent.linear.owners()
+            tags = inherited.states[inherited.parent.linear.tags]
             rows.mark_seen(owners[:, None], np.arange(len(owners)), tags, seen)
         dense = counts >= max(size / 4, self.settings.min_count)
         # A model that judges each token on its own meets the scheme's constraints only when it decodes.
@@ -164,7 +166,10 @@ class Fit:
         self, linear: Linear, examples: Examples, counts: Ints, dev: tuple[Examples, Examiner] | None
     ) -> Floats:
         """L-BFGS runs to its optimum. AdaGrad has none to reach, so its best pass on dev is kept."""
-        settings, tokens, best, best_score = self.settings, len(examples.attributes), linear.parameters, -np.inf
+        settings = self.settings
+        tokens = len(examples.attributes)
+        best = linear.parameters
+        best_score = -np.inf
         most = settings.epochs or (
             _LBFGS_ITERATIONS if settings.uses_lbfgs else int(np.clip(_TOKENS_TO_READ // tokens, 15, 50))
         )

@@ -102,7 +102,8 @@ def tag(
     from seqloom.predictors.files import TagOptions, tag_file
     from seqloom.settings.data import Reading
 
-    tagger, asked = _load(model, typed, "tag"), TagOptions(to, dictionary, marginals, n_best, uncertain_first)
+    tagger = _load(model, typed, "tag")
+    asked = TagOptions(to, dictionary, marginals, n_best, uncertain_first)
     _stream(tag_file(tagger, Path(file), Reading.parse(options.given(typed)), asked))
 
 

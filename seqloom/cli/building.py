@@ -73,7 +73,10 @@ def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **t
         return click.echo(json.dumps(found))
     from seqloom.tasks import display
 
-    screen, labels, top, notes = display.console(), found.pop("labels"), found.pop("top"), found.pop("notes")
+    screen = display.console()
+    labels = found.pop("labels")
+    top = found.pop("top")
+    notes = found.pop("notes")
     screen.print(
         display.table(
             "Corpus", ["", ""], [(key.replace("_", " "), own) for key, own in found.items() if own is not None]

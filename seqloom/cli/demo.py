@@ -23,7 +23,7 @@ def demo() -> None:
     from seqloom.tasks import display
 
     treebank = _treebank()
-    display.say("Taggers, on the Turkish Web Treebank (Kayadelen, Öztürel and Bohnet, Google; Apache-2.0)")
+    display.say("Taggers, on Google's Turkish Web Treebank (Apache-2.0)")
     taggers = api.train(
         treebank, name="demo-turkish", models=["hmm", "maxent", "crf", "bigru-crf"], bigru_crf={"epochs": 10}
     )

@@ -5,10 +5,8 @@ import pytest
 
 import seqloom
 
-GOOD, BAD = (
-    ["the dog saw Oslo .", "Unesco liked a cat .\nthe bird saw a dog ."],
-    ["zxq vbn wrt", "<unk> <unk>", "saw saw the the"],
-)
+GOOD = ["the dog saw Oslo .", "Unesco liked a cat .\nthe bird saw a dog ."]
+BAD = ["zxq vbn wrt", "<unk> <unk>", "saw saw the the"]
 
 
 @pytest.fixture(scope="module")

@@ -117,10 +117,8 @@ def test_greedy_generation_takes_the_likeliest_token(model):
 
 def test_laplace_follows_its_formula(toy):
     padded = [["<s>", *words, "</s>"] for words in toy.words]
-    pairs, contexts = (
-        Counter(pair for own in padded for pair in itertools.pairwise(own)),
-        Counter(word for own in padded for word in own[:-1]),
-    )
+    pairs = Counter(pair for own in padded for pair in itertools.pairwise(own))
+    contexts = Counter(word for own in padded for word in own[:-1])
     outcomes = len({word for words in toy.words for word in words}) + 2
     path = ["<s>", "the", "Oslo", "<unk>", ".", "</s>"]
     expected = sum(

@@ -56,10 +56,8 @@ def plain_kneser_ney(sentences, order, thresholds):
 
 
 def check_kneser_ney(train, test, order, thresholds):
-    model, plain = (
-        seqloom.KneserNey.fit(train, order=order, prune=thresholds),
-        plain_kneser_ney(train, order, thresholds),
-    )
+    model = seqloom.KneserNey.fit(train, order=order, prune=thresholds)
+    plain = plain_kneser_ney(train, order, thresholds)
     for words, found in zip(test, model.score(test, per_token=True), strict=True):
         assert [own for _, own in found.token_log_probs] == pytest.approx(plain(words), abs=1e-5)
     return model
@@ -102,10 +100,8 @@ def test_pruning_reaches_its_size_and_loses_more_as_it_shrinks():
 
 
 def test_mix_weights_are_the_best_on_dev_and_its_table_is_exact_on_listed_ngrams(toy, held_out):
-    models, dev = (
-        [seqloom.KneserNey.fit(own, order=3) for own in (toy.words, zipf_text(200))],
-        [*held_out.words, *zipf_text(20, 1)],
-    )
+    models = [seqloom.KneserNey.fit(own, order=3) for own in (toy.words, zipf_text(200))]
+    dev = [*held_out.words, *zipf_text(20, 1)]
     mix = seqloom.Mix.of(models, dev)
     nearby = [seqloom.Mix.of(models, weights=[mix.weights[0] + step, mix.weights[1] - step]) for step in (-0.02, 0.02)]
     assert min([*nearby, mix], key=lambda own: own.evaluate(dev).scores["perplexity"]) is mix
@@ -138,10 +134,8 @@ def test_unlike_models_are_not_mixed(toy):
 )
 @pytest.mark.parametrize("name", ["a.arpa", "a.arpa.gz"])
 def test_an_arpa_file_reads_back_as_the_model_that_wrote_it(toy, held_out, tmp_path, settings, name):
-    model, lines = (
-        seqloom.KneserNey.fit([*toy.lines, "▁ \\1-grams: a <s> b </s> <unk> 中"], **settings),
-        [*held_out.lines, "▁ x <s> 中, A"],
-    )
+    model = seqloom.KneserNey.fit([*toy.lines, "▁ \\1-grams: a <s> b </s> <unk> 中"], **settings)
+    lines = [*held_out.lines, "▁ x <s> 中, A"]
     model.save(tmp_path / name)
     assert [own.log_prob for own in seqloom.load(tmp_path / name).score(lines)] == pytest.approx(
         [own.log_prob for own in model.score(lines)], abs=1e-3
@@ -151,10 +145,8 @@ def test_an_arpa_file_reads_back_as_the_model_that_wrote_it(toy, held_out, tmp_p
 @pytest.mark.parametrize("settings", [{}, {"prune": [0, 1]}, {"max_ngrams": 900}, {"normalize": {"lowercase": True}}])
 def test_kenlm_reads_what_we_write(tmp_path, settings):
     kenlm = pytest.importorskip("kenlm")
-    model, lines = (
-        seqloom.KneserNey.fit(zipf_text(500), tokenizer="whitespace", **settings),
-        [*map(" ".join, zipf_text(50, 1, 400))],
-    )
+    model = seqloom.KneserNey.fit(zipf_text(500), tokenizer="whitespace", **settings)
+    lines = [*map(" ".join, zipf_text(50, 1, 400))]
     model.save(tmp_path / "model.arpa")
     peer = kenlm.Model(str(tmp_path / "model.arpa"))
     assert [own.log_prob / math.log(10) for own in model.score(lines)] == pytest.approx(
