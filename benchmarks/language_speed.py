@@ -94,7 +94,7 @@ def scoring(name, ours, binary, test):
     lines = test.read_text().splitlines()
     found = model.score(lines)
     gap = abs(sum(own.log_prob for own in found) / math.log(10) / sum(map(peer.score, lines)) - 1)
-    seconds = best_of(5, lambda: model.score(lines), lambda: [*map(peer.score, lines)])
+    seconds = best_of(9, lambda: model.score(lines), lambda: [*map(peer.score, lines)])
     sizes = sum(path.stat().st_size for path in ours.iterdir()) / 1e6, binary.stat().st_size / 1e6
     note = f"{sum(own.tokens for own in found) / seconds[0] / 1e6:.1f}M tokens/s; {sizes[0]:.0f} and {sizes[1]:.0f} MB"
     row(f"Scoring lines, {name}", seconds[0], "kenlm module", seconds[1], f"{note}; totals within {gap:.0e}")
@@ -147,7 +147,7 @@ def tokenizing(data):
         pl.DataFrame({"token": list(index)}).write_parquet(data.scratch / "words.parquet")
 
     for name, train, _ in texts(data):
-        seconds = best_of(3, lambda path=train: ours(path), lambda path=train: plain(path))
+        seconds = best_of(5, lambda path=train: ours(path), lambda path=train: plain(path))
         row(
             f"Text to vocabulary and ids in Parquet, {name}",
             seconds[0],

@@ -111,8 +111,8 @@ def crf_gradient(train, peer_iteration):
     """The peer's features and labels exactly. Its time is that of a quick L-BFGS iteration, from its own log."""
     import numpy as np
 
+    from seqloom.models.keys import KeyIndex
     from seqloom.models.linear import rows
-    from seqloom.models.linear.keys import KeyIndex
     from seqloom.models.linear.model import Examples, Linear
     from seqloom.predictors.tagging.features import Features
     from seqloom.predictors.tagging.sparse import Observed, attributes_of

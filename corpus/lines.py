@@ -10,6 +10,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from seqloom.settings.errors import InputError
 
 STDIN = Path("-")
 BLOCK_BYTES = 16 << 20
+_PIECE_BYTES = 1 << 20  # decoding is twice as fast while its text stays in the cache
 MAX_LINE_CHARACTERS = 64_000_000
 
 
@@ -46,9 +48,15 @@ def display_name(path: Path) -> str:
 
 def read_lines(path: Path, encoding: str, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
     """Frames of `line` (its number) and `text`. A line ends at LF, CRLF or CR, and nowhere else."""
+    pieces = _read_pieces(path, encoding, min(block_bytes, _PIECE_BYTES))
+    while block := list(islice(pieces, max(block_bytes // _PIECE_BYTES, 1))):
+        yield pl.concat(block)
+
+
+def _read_pieces(path: Path, encoding: str, piece_bytes: int) -> Iterator[pl.DataFrame]:
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     name, number, unfinished = display_name(path), 1, ""
-    for block in _read_blocks(path, block_bytes):
+    for block in _read_blocks(path, piece_bytes):
         try:
             text = unfinished + decoder.decode(block, final=not block)
         except UnicodeError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from seqloom.corpus.lines import read_lines
-from seqloom.corpus.sentences import Column, Ints, Sentences
+from seqloom.corpus.sentences import Column, Sentences
 from seqloom.corpus.tokenizers import END, START, UNKNOWN, normalize_words
 from seqloom.settings.data import Recipe, VocabularySettings
 from seqloom.settings.errors import InputError
@@ -51,9 +51,6 @@ class Vocabulary:
         counts = pl.DataFrame({"token": pl.Series(train.words.values, dtype=pl.String), "count": train.words.counts()})
         return cls.build(counts, len(train), settings, closed_words(settings, recipe, closed))
 
-    def __contains__(self, word: str) -> bool:
-        return self._index.get(word, UNKNOWN_ID) != UNKNOWN_ID
-
     def __len__(self) -> int:
         return len(self.table)
 
@@ -64,14 +61,6 @@ class Vocabulary:
     @cached_property
     def tokens(self) -> list[str]:
         return self.table["token"].to_list()
-
-    @cached_property
-    def _index(self) -> dict[str, int]:
-        return dict(zip(self.tokens, range(len(self)), strict=True)) | {END: UNKNOWN_ID}
-
-    def encode(self, words: Column) -> Ints:
-        """A mark that is spelt out in the text is an unknown word, so it can never end or start a sentence."""
-        return words.lookup(self._index, UNKNOWN_ID)
 
 
 def closed_words(settings: VocabularySettings, recipe: Recipe, given: Sequence[str] | None = None) -> list[str] | None:

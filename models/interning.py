@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.models import ragged
-from seqloom.models.kernels import Ints, even_ranges, in_parallel, inlined, kernel
+from seqloom.models.kernels import Ints, inlined, kernel
 from seqloom.models.simd import load_word, prefetch, trailing_zeros
 
 _BATCH = 64  # chunks whose slots are fetched from memory together
@@ -23,16 +23,7 @@ class Interned(NamedTuple):
 
 def intern(text: bytes) -> Interned:
     """`text` is lines joined by line feeds."""
-    data = np.frombuffer(text + _PADDING, np.uint8)
-    cuts = {text.find(b"\n", at) + 1 for at in even_ranges(len(text), 2)[1:-1]}
-    parts = in_parallel(lambda first, last: _intern(data, first, last), sorted({0, *cuts, len(text) + 1}))
-    spelt, ids, lengths = parts[0]
-    if len(parts) > 1:  # the parts' own dictionaries are numbered once more, together
-        joined = np.concatenate([*(part[0] for part in parts), data[len(text) :]])
-        spelt, renumbered, _ = _intern(joined, 0, len(joined) - len(_PADDING))
-        tables = np.split(renumbered, np.cumsum([(part[0] == _NEWLINE).sum() for part in parts]))
-        ids = np.concatenate([ids, *(table[part[1]] for table, part in zip(tables[1:], parts[1:], strict=False))])
-        lengths = np.concatenate([part[2] for part in parts])
+    spelt, ids, lengths = _intern(np.frombuffer(text + _PADDING, np.uint8), len(text) + 1)
     return Interned(spelt.tobytes().decode().split("\n")[:-1], ids, ragged.offsets_of(lengths))
 
 
@@ -72,15 +63,15 @@ def _hash(data: Ints, first: int, size: int) -> int:
 
 
 @kernel
-def _intern(data: Ints, first: int, last: int) -> tuple[Ints, Ints, Ints]:
+def _intern(data: Ints, last: int) -> tuple[Ints, Ints, Ints]:
     """The distinct chunks, each before a line feed; the id of every chunk; and how many chunks each line has.
 
     A slot is a chunk's first 8 bytes, then its size and its id plus one. Most chunks are compared by that alone.
     """
-    ids, lengths = np.empty((last - first) // 2 + 1, np.int32), np.empty(last - first + 1, np.int32)
-    spelt, places = np.empty(last - first + 16, np.uint8), np.zeros(len(ids) + 1, np.int64)
+    ids, lengths = np.empty(last // 2 + 1, np.int32), np.empty(last + 1, np.int32)
+    spelt, places = np.empty(last + 16, np.uint8), np.zeros(len(ids) + 1, np.int64)
     slots, batch = np.zeros((1024, 2), np.uint64), np.empty((_BATCH, 3), np.int64)
-    at, tokens, types, lines, line_start = first, 0, 0, 0, 0
+    at, tokens, types, lines, line_start = 0, 0, 0, 0, 0
     while at < last:
         if 2 * (types + _BATCH) > len(slots):
             slots = _grown(slots, spelt, places, types)

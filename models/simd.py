@@ -181,11 +181,6 @@ def store_word(_: Any, array: Any, index: Any, value: Any) -> _Lowered:
 
 
 @intrinsic
-def leading_zeros(_: Any, value: Any) -> _Lowered:
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctlz(args[0], ir.IntType(1)(0))
-
-
-@intrinsic
 def trailing_zeros(_: Any, value: Any) -> _Lowered:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(0))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from seqloom.models import ragged
 from seqloom.models.kernels import Flags, Ints, even_ranges, in_parallel, kernel
-from seqloom.models.simd import leading_zeros
+from seqloom.models.simd import prefetch
 
 ABSENT = -1
 _LANES = 512  # searches that advance together, so that their waits for memory overlap
@@ -109,41 +109,31 @@ def from_grams(tables: list[Ints], size: int) -> tuple[list[Level], list[Ints]]:
 
 @kernel
 def search(pointers: Ints, words: Ints, parents: Ints, wanted: Ints, nodes: Ints) -> None:
-    """Binary searches in lockstep, longest first. Nothing waits for a comparison, so reads from memory overlap."""
-    starts = np.empty(_LANES, np.uint64)
-    lengths = np.empty(_LANES, np.uint64)
-    rounds = np.empty(_LANES, np.uint8)
-    lane = np.empty(_LANES, np.uint16)
-    low = starts.copy()
-    size = starts.copy()
-    goal = np.empty(_LANES, np.int32)
-    ends = np.empty(34, np.uint64)  # after sorting: how many searches need at least so many rounds
+    """Binary searches in lockstep. No branch depends on a comparison, so their waits for memory overlap."""
+    lane, low, size = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
     for first in range(0, len(wanted), _LANES):
-        count, ends[:] = min(_LANES, len(wanted) - first), 0
-        own_parents, own_wanted, own_nodes = parents[first:], wanted[first:], nodes[first:]
-        for i in range(count):
-            start = pointers[np.uint64(max(own_parents[i], 0))]
-            stop = pointers[np.uint64(own_parents[i] + 1)]
+        active = 0
+        for i in range(first, min(first + _LANES, len(wanted))):
+            nodes[i], lane[active] = ABSENT, i
+            prefetch(pointers, parents[i])
+            active += parents[i] != ABSENT
+        count, active = active, 0
+        for k in range(count):
+            i = lane[k]
+            start = pointers[parents[i]]
             # Word w is at most the w-th child, and common words have small ids.
-            length = min(stop - start, own_wanted[i] + 1)
-            starts[i], lengths[i], own_nodes[i] = start, length, ABSENT
-        for i in range(count):
-            rounds[i] = 64 - leading_zeros(np.uint64(max(2 * np.int64(lengths[i]) - 1, 0)))
-            ends[rounds[i]] += np.uint64(1)
-        active = np.uint64(0)
-        for depth in range(33, -1, -1):
-            ends[depth], active = active, active + ends[depth]
-        for i in range(count):
-            k = ends[rounds[i]]
-            lane[k] = i
-            low[k] = starts[i]
-            size[k] = lengths[i]
-            goal[k] = own_wanted[i]
-            ends[rounds[i]] = k + np.uint64(1)
-        for depth in range(33, 1, -1):
-            for k in range(np.int64(ends[depth])):
-                half = size[k] >> np.uint64(1)
-                low[k] += half * np.uint64(words[low[k] + half] <= goal[k])
-                size[k] -= half
-        for k in range(np.int64(ends[1])):
-            own_nodes[lane[k]] = np.int64(low[k] + np.uint64(1)) * (words[low[k]] == goal[k]) - 1
+            length = min(pointers[parents[i] + 1] - start, wanted[i] + 1)
+            prefetch(words, start + (length >> 1))
+            lane[active], low[active], size[active] = i, start, length
+            active += length > 0
+        while active:
+            count, active = active, 0
+            for k in range(count):
+                i, half = lane[k], size[k] >> 1
+                word, goal = words[np.uint64(low[k] + half)], wanted[np.uint64(i)]
+                is_above, is_hit = np.int64(word < goal), np.int64(word == goal)
+                nodes[np.uint64(i)] = (low[k] + half + 1) * is_hit - 1
+                start, length = low[k] + is_above * (half + 1), half + is_above * (size[k] - 2 * half - 1)
+                prefetch(words, start + (length >> 1))
+                lane[np.uint64(active)], low[np.uint64(active)], size[np.uint64(active)] = i, start, length
+                active += (length > 0) & (1 - is_hit)

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqloom.corpus.sentences import Column
 from seqloom.corpus.tokenizers import END, START
 from seqloom.corpus.vocabulary import END_ID
 from seqloom.models.kernels import Floats, Ints
@@ -33,7 +32,7 @@ class BackoffModel(NgramModel[OwnSettings]):
         return self.table.order
 
     def _log_probs(self, marked: Ints) -> Floats:
-        return np.multiply(self.table.score(marked), _LN_10, dtype=np.float64)
+        return self.table.score(marked) * np.float32(_LN_10)
 
     def _following(self, context: Ints) -> Floats:
         return np.multiply(self.table.following(context), _LN_10, dtype=np.float64)
@@ -41,9 +40,7 @@ class BackoffModel(NgramModel[OwnSettings]):
     def log_prob(self, token: str, context: Sequence[str] = ()) -> float:
         """ln P(token | exactly this context). Here `<s>` and `</s>` are the marks."""
         tokens, marks = [*context, token], {START: self.vocabulary.start_id, END: END_ID}
-        ids = [
-            marks.get(name, own) for name, own in zip(tokens, self.vocabulary.encode(Column.of(tokens)), strict=True)
-        ]
+        ids = [marks.get(name, own) for name, own in zip(tokens, self.index.ids_of(tokens), strict=True)]
         return float(self._log_probs(np.array(ids, np.int32))[-1])
 
     def as_backoff(self) -> "BackoffModel[Any]":

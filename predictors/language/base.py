@@ -25,6 +25,7 @@ from seqloom.predictors.language import arpa
 from seqloom.predictors.language.sampling import Sampling
 from seqloom.predictors.language.spelling import Spelling
 from seqloom.predictors.language.text import Texts, prepare
+from seqloom.predictors.language.word_index import WordIndex
 from seqloom.predictors.saved import Bundle
 from seqloom.settings.data import RULES, Context, Normalization, Recipe, VocabularySettings
 from seqloom.settings.errors import InputError
@@ -112,8 +113,12 @@ class LanguageModel(Predictor[OwnSettings]):
     def _prepare(self, texts: Texts) -> Sentences:
         return prepare(texts, self.recipe, self.cutter.segment if self.cutter else None)
 
+    @cached_property
+    def index(self) -> WordIndex:
+        return WordIndex(self.vocabulary)
+
     def stream_of(self, sentences: Sentences) -> Ints:
-        return ragged.closed(self.vocabulary.encode(sentences.words), sentences.offsets, END_ID)
+        return ragged.closed(self.index.encode(sentences.words), sentences.offsets, END_ID)
 
     def score(self, texts: Texts, *, per_token: bool = False) -> list[LineScore]:
         """A score per line. With stream context each line is scored after the ones before it."""
@@ -143,7 +148,8 @@ class LanguageModel(Predictor[OwnSettings]):
     def _spelt(self, sentences: Sentences, exempt: str | None = None) -> Floats:
         """For each sentence, log P of the spellings of its unknown words."""
         words = sentences.words
-        unknown = [number for number, word in enumerate(words.values) if word not in self.vocabulary and word != exempt]
+        unknown = np.flatnonzero(self.index.ids_of(words.values) == UNKNOWN_ID).tolist()
+        unknown = [number for number in unknown if words.values[number] != exempt]
         by_value = np.zeros(len(words.values))
         by_value[unknown] = self._spelling.log_probs([words.values[number] for number in unknown])
         return ragged.row_sums(by_value[words.ids], sentences.offsets)
@@ -197,8 +203,9 @@ class LanguageModel(Predictor[OwnSettings]):
     def _after(self, prompt: str) -> State:
         """A character model also reads the space that a prompt ends with."""
         stream = self.stream_of(self._prepare([prompt]))[:-1]
-        if len(stream) and self.recipe.tokenizer == "char" and prompt[-1].isspace() and " " in self.vocabulary:
-            stream = np.append(stream, np.int32(self.vocabulary.tokens.index(" ")))
+        if len(stream) and self.recipe.tokenizer == "char" and prompt[-1].isspace():
+            space = self.index.ids_of([" "])
+            stream = np.append(stream, space[space != UNKNOWN_ID])
         return self.read(stream, None)[1] if len(stream) else None
 
     def next_tokens(self, prompt: str = "", count: int = 10) -> list[tuple[str, float]]:

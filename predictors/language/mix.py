@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from seqloom.corpus.sentences import Column
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models.kernels import Floats, Ints
 from seqloom.models.ngrams import merging
@@ -91,9 +90,9 @@ class Mix(LanguageModel[MixSettings]):
 
     @cached_property
     def _mappings(self) -> list[merging.Mapping]:
-        every, mappings = Column(self.vocabulary.tokens, np.arange(len(self.vocabulary))), []
+        mappings = []
         for model in self.components:
-            ids = np.append(model.vocabulary.encode(every), model.vocabulary.start_id).astype(np.int32)
+            ids = np.append(model.index.ids_of(self.vocabulary.tokens), model.vocabulary.start_id).astype(np.int32)
             ids[END_ID] = END_ID
             mappings.append(merging.Mapping(ids, -np.log((ids == UNKNOWN_ID).sum()) * (ids == UNKNOWN_ID)))
         return mappings

@@ -9,7 +9,7 @@ import polars as pl
 from seqloom.corpus.schemes import TagSet, read_spans
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import chain
-from seqloom.models.linear.keys import KeyIndex
+from seqloom.models.keys import KeyIndex
 from seqloom.models.linear.model import Linear
 from seqloom.predictors import registry
 from seqloom.predictors.base import Job

@@ -9,7 +9,7 @@ import polars as pl
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import ragged
 from seqloom.models.kernels import Ints
-from seqloom.models.linear.keys import KeyIndex
+from seqloom.models.keys import KeyIndex
 from seqloom.models.neural.tagger import UNKNOWN, WINDOW, Encoded
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.features import Features, are_characters, grams

@@ -9,7 +9,7 @@ from seqloom.corpus.columns import feature_name
 from seqloom.corpus.phrases import Phrases, read_phrases
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import ragged
-from seqloom.models.linear.keys import KeyIndex
+from seqloom.models.keys import KeyIndex
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.lexicon import LEXICON_TEMPLATES, Lexicon
 from seqloom.predictors.tagging.symbols import Symbols

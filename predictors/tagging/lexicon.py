@@ -6,7 +6,7 @@ import numpy as np
 
 from seqloom.corpus.sentences import Column
 from seqloom.models.kernels import Ints
-from seqloom.models.linear.keys import KeyIndex
+from seqloom.models.keys import KeyIndex
 from seqloom.predictors.tagging.templates import WORDS, Templates
 
 _LENGTHS = range(2, 7)

@@ -11,8 +11,8 @@ import polars as pl
 from seqloom.corpus.sentences import Column
 from seqloom.models import chain
 from seqloom.models.kernels import Flags, Floats, Ints, in_parallel, sentence_ranges
+from seqloom.models.keys import ABSENT, KeyIndex
 from seqloom.models.linear import adagrad, lbfgs, rows
-from seqloom.models.linear.keys import ABSENT, KeyIndex
 from seqloom.models.linear.model import Examples, Firings, Linear
 from seqloom.models.progress import Progress, Report
 from seqloom.predictors.saved import Bundle

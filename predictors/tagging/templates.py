@@ -12,7 +12,7 @@ import numpy as np
 from seqloom.corpus.sentences import Column
 from seqloom.models import ragged
 from seqloom.models.kernels import Ints
-from seqloom.models.linear.keys import Keys, template_keys, view_keys
+from seqloom.models.keys import Keys, template_keys, view_keys
 from seqloom.settings.errors import InputError
 from seqloom.settings.taggers import TEMPLATE_PART
 

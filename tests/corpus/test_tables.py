@@ -11,6 +11,7 @@ from seqloom.corpus.schemes import TagSet, ill_formed, read_spans
 from seqloom.corpus.sentences import Column
 from seqloom.corpus.vocabulary import Vocabulary
 from seqloom.models import chain
+from seqloom.predictors.language.word_index import WordIndex
 from seqloom.settings.data import VocabularySettings
 
 SHARDS = st.lists(st.lists(st.lists(st.integers(0, 2), max_size=4), min_size=1, max_size=3), min_size=1, max_size=4)
@@ -40,7 +41,7 @@ def test_vocabulary_ranks_by_frequency_and_applies_its_limits():
     assert Vocabulary.build(table, 3, VocabularySettings(min_count=2)).tokens[2:] == ["c", "a", "b"]
     capped = Vocabulary.build(table, 3, VocabularySettings(max_size=1))
     assert capped.table.rows() == [("<unk>", 11), ("</s>", 3), ("c", 3)]
-    assert capped.encode(Column.of(["c", "a", "</s>", "<s>"])).tolist() == [2, 0, 0, 0]
+    assert WordIndex(capped).ids_of(["c", "a", "</s>", "<s>", "c\0", ""]).tolist() == [2, 0, 0, 0, 0, 0]
 
 
 def test_a_split_depends_on_the_bare_text_alone():

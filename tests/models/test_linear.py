@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 
 from seqloom.models import chain, ragged
 from seqloom.models.hmm import Counts, HiddenMarkov, baum_welch
+from seqloom.models.keys import KeyIndex
 from seqloom.models.linear import lbfgs, rows
-from seqloom.models.linear.keys import KeyIndex
 from seqloom.models.linear.model import ANY, Examples, Firings, Linear
 
 

@@ -189,7 +189,7 @@ def test_cutting_by_chunk_equals_cutting_every_line(lines, tokenizer, normalize)
         assert found.nested(found.words.strings()) == frame.select(model_tokens(frame, recipe)).to_series().to_list()
 
 
-def test_a_long_text_is_cut_in_parts_with_one_dictionary():
+def test_many_long_and_short_chunks_are_told_apart():
     rng = np.random.default_rng(0)
     lines = [" ".join(f"{'long-prefix-' * (n % 3)}{n}" for n in row) for row in rng.zipf(1.3, (9000, 9)).tolist()]
     found = prepare(lines, Recipe(tokenizer="whitespace"))

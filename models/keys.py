@@ -1,4 +1,4 @@
-"""Attributes as 64-bit keys, and the index that numbers them. The keys are part of the saved format."""
+"""Strings and attributes as 64-bit keys, and the index that numbers them. Attribute keys are saved in models."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,22 @@ def _mix(key: np.uint64, value: np.uint64) -> np.uint64:
     key = (key ^ value) * np.uint64(0x9E3779B97F4A7C15)
     key = (key ^ (key >> _HALF)) * np.uint64(0xD6E8FEB86659FD93)
     return key ^ (key >> _HALF)
+
+
+def string_keys(strings: list[str]) -> Keys:
+    joined = "\0".join([*strings, ""])
+    if joined.count("\0") > len(strings):
+        joined = "\0".join([*(string.replace("\0", "\ud800") for string in strings), ""])
+    return _keys_between_zeros(np.frombuffer(joined.encode(errors="surrogatepass"), np.uint8), len(strings))
+
+
+@kernel
+def _keys_between_zeros(data: Ints, count: int) -> Keys:
+    keys, number, key = np.empty(count, np.uint64), 0, np.uint64(1)
+    for byte in data:
+        keys[number] = key
+        number, key = (number, _mix(key, np.uint64(byte))) if byte else (number + 1, np.uint64(1))
+    return keys
 
 
 @kernel
