@@ -9,7 +9,8 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
 from pathlib import Path
 
 from timing import best_of, in_new_process, main, row
@@ -34,9 +35,10 @@ def texts(data):
             path.write_text(
                 "".join(f"{line}\n" for number, line in enumerate(lines) if (number // 100 % 10 == 9) == held_out)
             )
-    for name, (train, test) in {"ptb": (data("ptb/ptb.train.txt"), data("ptb/ptb.test.txt")), "large": paths}.items():
-        for path in (train, test):  # KenLM refuses a literal <unk>
-            path.write_text(path.read_text().replace("<unk>", "UNK"))
+    for name, sources in {"ptb": (data("ptb/ptb.train.txt"), data("ptb/ptb.test.txt")), "large": paths}.items():
+        train, test = copies = [path.with_suffix(".plain") for path in sources]
+        for copy, source in zip(copies, sources, strict=True):  # KenLM refuses a literal <unk>
+            copy.write_text(source.read_text().replace("<unk>", "UNK"))
         yield f"{name} ({train.stat().st_size / 1e6:.0f} MB)", train, test
 
 
@@ -127,12 +129,14 @@ def tokenizing(data):
     from seqloom.predictors import preparing
     from seqloom.settings.data import Layout, Recipe, VocabularySettings
 
+    def shard(number, block):
+        (folder := data.scratch / f"shard{number}").mkdir(exist_ok=True)
+        shards.write_shard(folder, *preparing.cut(block, Recipe(tokenizer="whitespace")), "train", Holdout())
+        return folder
+
     def ours(path):
-        folders = []
-        for number, block in enumerate(reading.read_sentences(path, Layout(format="text"))):
-            folders.append(data.scratch / f"shard{number}")
-            folders[-1].mkdir(exist_ok=True)
-            shards.write_shard(folders[-1], *preparing.cut(block, Recipe(tokenizer="whitespace")), "train", Holdout())
+        with ThreadPoolExecutor(4) as pool:  # as the flow runs its shards
+            folders = list(pool.map(shard, count(), reading.read_sentences(path, Layout(format="text"))))
         vocabulary = Vocabulary.build(pl.concat(map(shards.read_types, folders)), 0, VocabularySettings())
         vocabulary.table.write_parquet(data.scratch / "vocabulary.parquet")
 

@@ -168,9 +168,10 @@ class _Reader:
             if order > 1:
                 empty = np.empty((0, order), np.int32), np.empty(0, np.float32), np.empty(0, np.float32)
                 ids, listed, weights = map(np.concatenate, zip(empty, *blocks, strict=True))
-                tables = [*tables, ids]
-                log_probs = [*log_probs, listed]
-                backoffs = [*backoffs, weights]
+                kept = (ids[:, 1:] != len(unigrams) - 1).all(axis=1)  # some tools list `</s> <s>`, which no text has
+                tables.append(ids[kept])
+                log_probs.append(listed[kept])
+                backoffs.append(weights[kept])
         tokens = pl.concat([pl.Series([UNKNOWN]), unigrams["w1"][1:-1]])
         space = self.notes.pop("space", None)
         tokens = tokens.str.replace_all(str(space), " ", literal=True) if space else tokens

@@ -159,7 +159,12 @@ ARPA += "\\2-grams:\n-0.5\t<s> a\n\n\\3-grams:\n-0.125\ta b </s>\n\n\\end\\\n"
 
 
 @pytest.mark.parametrize(
-    "content", [ARPA, "\ufeffBy a tool\n" + ARPA.replace("\n", " \r\n").replace("\t", "  ").rstrip()]
+    "content",
+    [
+        ARPA,
+        ARPA.replace("2=1", "2=2").replace("<s> a\n", "<s> a\n-1\t</s> <s>\t-7\n"),
+        "\ufeffBy a tool\n" + ARPA.replace("\n", " \r\n").replace("\t", "  ").rstrip(),
+    ],
 )
 def test_an_arpa_file_may_lack_contexts_and_the_unknown_mark(file, content):
     found = seqloom.load(file(gzip.compress(content.encode()), "a.arpa.gz")).score(["a b", "c"])
