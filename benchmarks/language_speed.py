@@ -162,7 +162,7 @@ def tokenizing(data):
 
 
 def gru(data):
-    """The peer has our sizes, tied weights, dropout, optimizer and schedule, and bfloat16 if that is faster."""
+    """The peer has our sizes, tied weights and optimizer, a falling learning rate, and bfloat16 if that is faster."""
     import torch
 
     import seqloom
