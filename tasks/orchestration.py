@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
@@ -15,6 +16,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.runtime import task_run
 
 from seqloom.settings.errors import SeqloomError
 from seqloom.tasks.prefect_server import EmbeddedServer
@@ -28,11 +30,16 @@ _watchers: list[set[UUID]] = []
 def stage(run_name: str) -> Callable[[Callable[Arguments, Result]], Task[Arguments, Result]]:
     """The store does the caching: Prefect's own is keyed on paths, not on what the files hold."""
 
-    def note(_: Any, task_run: Any, state: Any) -> None:
-        for started in _watchers:
-            started.add(task_run.id)
+    def decorate(step: Callable[Arguments, Result]) -> Task[Arguments, Result]:
+        @wraps(step)
+        def watched(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            for started in _watchers:
+                started.add(UUID(task_run.id))
+            return step(*arguments, **keywords)
 
-    return task(task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False, on_running=[note])
+        return task(watched, task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)
+
+    return decorate
 
 
 @contextmanager

@@ -63,7 +63,8 @@ class TrackedRun:
     def log_dataset(self, name: str, split: str, digest: str, paths: list[Path]) -> None:
         source = json.dumps({"uri": os.path.commonpath([path.resolve() for path in paths])})
         dataset = Dataset(f"{name}-{split}", digest, "local", source)
-        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", split)])])
+        with FileLock(home_folder("mlflow") / "datasets.lock"):  # MLflow fails if two runs add one dataset at once
+            self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", split)])])
 
     def log_files(self, folder: Path) -> None:
         if folder.is_dir():

@@ -42,9 +42,14 @@ def learn_tokenizer(run: Run, corpus: Corpus) -> Artifact:
         from seqloom.predictors.tagging.cutter import Cutter
 
         with display.progress_bar("tokenizer") as show:
-            Cutter.learn(Job(run.recipe, corpus.read("train"), seed=run.config.seed, report=show)).save(
-                folder / "model"
-            )
+            Cutter.learn(
+                Job(
+                    run.recipe,
+                    corpus.read("train"),
+                    seed=run.config.seed,
+                    report=lambda step: show(Progress(step.done)),
+                )
+            ).save(folder / "model")
         return {}
 
     return run.store.get(

@@ -97,6 +97,18 @@ def test_a_one_shot_process_leaves_every_task_in_prefects_database(corpus, home)
     assert tasks == dict.fromkeys(names.split(","), "COMPLETED") and ("leaderboard", "table") in artifacts
 
 
+def test_two_runs_at_once_in_a_new_home_both_finish_and_share_their_work(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQLOOM_HOME", str(tmp_path / "home"))
+    arguments = [sys.executable, "-P", "-m", "seqloom", "train", corpus, "--models", "hmm", "--json"]
+    processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(2)]
+    results = [json.loads(process.communicate()[0]) for process in processes]
+    assert results[0]["models"]["hmm"]["test"] == results[1]["models"]["hmm"]["test"]
+    assert sorted(stage["cached"] for own in results for stage in own["stages"] if stage["name"] == "train:hmm") == [
+        False,
+        True,
+    ]
+
+
 def test_the_embedded_server_answers_only_its_own_client(first, home):
     server = embedded_server(home / "prefect")
     with httpx.Client(base_url=server.url, trust_env=False) as web:
