@@ -29,7 +29,7 @@ def estimate(stream: Ints, start: int, order: int, thresholds: Sequence[int] = (
     """N-grams seen at most `thresholds[n - 1]` times are pruned, and their mass goes to the back-off weight."""
     unigrams = counting.count_unigrams(stream, start).astype(index_type(len(stream)))
     root = Level(np.array([0, start], unigrams.dtype), np.arange(start, dtype=np.int32))
-    current = counting.Counted(root, unigrams, np.zeros(start + 1, unigrams.dtype))
+    current = counting.Counted(root, unigrams, np.zeros_like(unigrams))
     longer, lower = counting.count(stream, start, order), np.array([1 / start], np.float32)
     model, kept, discounts = Backoff([], [], []), list[Flags](), []
     for depth in range(order):
