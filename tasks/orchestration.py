@@ -37,7 +37,7 @@ def stage(run_name: str) -> Callable[[Callable[Arguments, Result]], Task[Argumen
                 started.add(UUID(task_run.id))
             return step(*arguments, **keywords)
 
-        return task(watched, task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)
+        return task(task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)(watched)
 
     return decorate
 
