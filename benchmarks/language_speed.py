@@ -224,5 +224,20 @@ def gru(data):
     )
 
 
+def vocabulary_size(data):
+    """A million tokens of the large text, predicted among ever more of all its words."""
+    import seqloom
+
+    *_, (_, train, _) = texts(data)
+    lines = train.read_text().splitlines()
+    ranked, sample = [word for word, _ in Counter(" ".join(lines).split()).most_common()], lines[::12]
+    tokens = sum(len(line.split()) + 1 for line in sample)
+    for size in (10_000, 200_000):
+        started = time.perf_counter()
+        seqloom.Gru.fit(sample, tokenizer="whitespace", vocabulary=ranked[:size], epochs=1)
+        seconds = time.perf_counter() - started
+        print(f"| A `gru` epoch with {size:,} words | {seconds:.3g} s | | | {tokens / seconds:,.0f} tokens/s |")
+
+
 if __name__ == "__main__":
-    main(__doc__, {"ngrams": ngrams, "tokenizing": tokenizing, "gru": gru})
+    main(__doc__, {"ngrams": ngrams, "tokenizing": tokenizing, "gru": gru, "vocabulary": vocabulary_size})

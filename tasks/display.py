@@ -38,7 +38,7 @@ def cell(value: Any) -> str:
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    made = Table(title=Text(plain(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    made = Table(title=Text(plain(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
     rows = list(rows)
     for place, name in enumerate(header):
         is_number = any(isinstance(row[place], int | float) for row in rows)
@@ -54,7 +54,7 @@ def progress_bar(label: str) -> Iterator[Callable[[Progress], None]]:
     screen, tenths = console(stderr=True), 0
     columns = (
         label,
-        progress.BarColumn(),
+        progress.BarColumn(16),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),
         "{task.description}",

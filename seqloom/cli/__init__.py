@@ -65,4 +65,5 @@ def main() -> None:
     try:
         cli()
     finally:
-        gc.freeze()  # spares the exit a last search for garbage
+        if "torch" not in sys.modules:  # whose extensions would report what is left as leaks
+            gc.freeze()  # spares the exit a last search for garbage

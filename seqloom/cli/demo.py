@@ -24,12 +24,10 @@ def demo() -> None:
 
     treebank = _treebank()
     display.say("Taggers, on Google's Turkish Web Treebank (Apache-2.0)")
-    taggers = api.train(
-        treebank, name="demo-turkish", models=["hmm", "maxent", "crf", "bigru-crf"], bigru_crf={"epochs": 10}
-    )
+    taggers = api.train(treebank, name="demo-turkish", models=["hmm", "maxent", "crf", "bigru-crf"])
     display.say("\nLanguage models, on Python's reference text")
     language_models = api.train(
-        _reference_text(), name="demo-python", tokenizer="word", models="laplace,kneser-ney,gru,mix", gru={"epochs": 15}
+        _reference_text(), name="demo-python", tokenizer="word", models="laplace,kneser-ney,gru,mix"
     )
 
     show_leaderboard(taggers)
