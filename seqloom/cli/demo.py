@@ -15,7 +15,7 @@ _PROMPTS = ("If the", "A class", "The value of")
 def demo() -> None:
     """Train taggers and language models on real data, and try them.
 
-    Takes about three minutes on two cores. The taggers learn from the Turkish Web Treebank, and the language models
+    Takes two to three minutes on two cores. The taggers learn from the Turkish Web Treebank, and the language models
     from Python's reference text.
     """
     from seqloom import api
