@@ -7,6 +7,7 @@ before, it is the plain count. Unigrams are interpolated with the uniform distri
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +40,9 @@ def estimate(stream: Ints, start: int, order: int, thresholds: Sequence[int] = (
         discounts.append(_discounts(adjusted))
         probs = np.zeros(len(counts), np.float32)
         backoffs = np.empty(len(level.pointers) - 1, np.float32)
-        _interpolate_all(
-            level.pointers, adjusted, own, suffixes, np.array([0, *(discounts[-1] or FALLBACK)]), lower, probs, backoffs
-        )
+        by_count = np.array([0, *(discounts[-1] or FALLBACK)])
+        solve = partial(_interpolate, level.pointers, adjusted, own, suffixes, by_count, lower, probs, backoffs)
+        in_parallel(solve, sentence_ranges(level.pointers, 10))
         if depth:
             model.levels.append(level)
             model.log_probs.append(_logarithms(lower))
@@ -78,24 +79,6 @@ def _adjust(counts: Ints, suffixes: Ints) -> Ints:
     return adjusted
 
 
-def _interpolate_all(
-    pointers: Ints,
-    adjusted: Ints,
-    kept: Flags,
-    suffixes: Ints,
-    discounts: Floats,
-    lower: Floats,
-    probs: Floats,
-    backoffs: Floats,
-) -> None:
-    def solve(first: int, last: int) -> None:
-        _interpolate(
-            pointers[first : last + 1], adjusted, kept, suffixes, discounts, lower, probs, backoffs[first:last]
-        )
-
-    in_parallel(solve, sentence_ranges(pointers, 10))
-
-
 @kernel
 def _interpolate(
     pointers: Ints,
@@ -106,8 +89,10 @@ def _interpolate(
     lower: Floats,
     probs: Floats,
     backoffs: Floats,
+    first: int,
+    last: int,
 ) -> None:
-    for context in range(len(backoffs)):
+    for context in range(first, last):
         total, spare = 0, 0.0
         for node in range(pointers[context], pointers[context + 1]):
             total += adjusted[node]
