@@ -143,3 +143,11 @@ def _as_times(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
     readings = [own for own in readings if own.count() == most > len(column) / 2]
     in_order = [own for own in readings if own.is_sorted() or own.is_sorted(descending=True)]
     return next(iter(in_order or readings), None)
+
+
+def point_keys(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """A point is known by its value and the 31 before it, which stay the same when the series grows at either end."""
+    bits, keys = np.append(np.zeros(31), values).view(np.uint64), np.zeros(len(values), np.uint64)
+    for first in range(32):
+        keys = (keys ^ keys >> np.uint64(29) ^ bits[first : first + len(values)]) * np.uint64(0xBF58476D1CE4E5B9)
+    return keys

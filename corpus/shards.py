@@ -51,6 +51,15 @@ def _read(folder: Path, table: str) -> pl.DataFrame:
     return pl.read_parquet(folder / f"{table}.parquet", glob=False)
 
 
+def read_rows(folder: Path) -> pl.DataFrame:
+    return _read(folder, "sentences")
+
+
+def read_shard(folder: Path) -> tuple[pl.DataFrame, Column]:
+    """The sentences and words of all splits."""
+    return read_rows(folder), Column(read_types(folder)["token"].to_list(), _read(folder, "ids")["id"].to_numpy())
+
+
 def read_types(folder: Path) -> pl.DataFrame:
     """`token`, and its `count` in the training split."""
     return _read(folder, "types")
@@ -61,7 +70,7 @@ def read_ids(folders: list[Path], *wanted: str) -> Iterator[tuple[pl.DataFrame, 
 
     Blocks of running text may repeat a sentence of an earlier split; dev and test leave such sentences out.
     """
-    every = [_read(folder, "sentences") for folder in folders]
+    every = [*map(read_rows, folders)]
     earlier = splits.SPLITS[: splits.SPLITS.index(wanted[0])]
     seen = pl.concat([rows.filter(pl.col("split").is_in(earlier))["key"] for rows in every]).drop_nulls()
     for folder, rows in zip(folders, every, strict=True):

@@ -9,7 +9,9 @@ from pathlib import Path
 from seqloom.settings.errors import InputError
 
 _STRAY = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|contributing)(\.\w+)?|thumbs\.db|desktop\.ini|.*~", re.I
+    r"(readme|licen[cs]e|copying|notice|changelog|contributing)(\.\w+)?|thumbs\.db|desktop\.ini|.*~"
+    r"|~\$.*|.*\.(part|partial|filepart|crdownload|tmp)",
+    re.I,
 )
 _SPLIT_WORDS = {
     "train": {"train", "training"},

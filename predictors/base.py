@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vocabulary import Vocabulary
-from seqloom.models.progress import Report, silent
+from seqloom.models.progress import Checkpoint, Report, silent
 from seqloom.predictors import registry, saved
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
@@ -40,6 +40,7 @@ class Job(Generic[Data]):
     device: str = "auto"
     seed: int = 0
     report: Report = silent
+    checkpoint: Checkpoint | None = None
     components: Sequence[Any] = ()  # the models that a mix is made of
     # What only a call from Python can give:
     functions: Sequence[Callable[..., float]] = ()

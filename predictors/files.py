@@ -22,7 +22,7 @@ from seqloom.settings.data import Layout, Reading
 from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
-    from seqloom.predictors.language.base import LanguageModel, LineScore
+    from seqloom.predictors.language.base import LanguageModel
     from seqloom.predictors.tagging.base import Tagger
     from seqloom.predictors.tagging.results import Tagged
 
@@ -90,11 +90,11 @@ def _layout_of(sample: pl.DataFrame, path: Path, asked: Reading, like: Layout, i
     return found if is_likely and filled >= _ENOUGH_LINES else Layout(format="text")
 
 
-def score_file(
-    model: "LanguageModel[Any]", path: Path, asked: Reading, per_token: bool = False
-) -> Iterator[list["LineScore"]]:
+def score_lines(model: "LanguageModel[Any]", path: Path, asked: Reading, per_token: bool = False) -> Iterator[str]:
+    """The output, in pieces."""
     _, blocks = _open(path, asked, model.recipe.layout)
-    return model.score_blocks((sentences for _, sentences in blocks), per_token=per_token)
+    for block in model.score_blocks((sentences for _, sentences in blocks), per_token=per_token):
+        yield "".join(json_line(line.to_dict()) for line in block)
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,9 @@ class Forecaster(Predictor[OwnSettings]):
                     }
         squares = ((table["ahead_1"] - table["actual"]) ** 2).to_numpy()
         scores["mse_1_low"], scores["mse_1_high"] = ratio_interval(squares, np.ones(len(squares))).tolist()
-        return Evaluation(scores, "mse_1", {"forecasts": table.tail(2000)})
+        return Evaluation(
+            scores, "mse_1", {"forecasts": table.tail(2000)}, pl.DataFrame({"amount": squares, "weight": 1.0})
+        )
 
     def _pack(self) -> Bundle:
         network = self.network

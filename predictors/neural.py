@@ -36,7 +36,7 @@ def train_network(
     schedule = training.Schedule(epochs, seed=job.seed, **settings.model_dump(include=_SCHEDULE_KEYS))
     with training.seeded(job.seed, device), torch.enable_grad():
         network = build().to(device)
-        best_epoch = training.train(network, course, schedule, job.report)
+        best_epoch = training.train(network, course, schedule, job.report, job.checkpoint)
     return network.cpu(), best_epoch
 
 

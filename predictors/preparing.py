@@ -16,6 +16,6 @@ def cut(
 ) -> tuple[pl.DataFrame, Column]:
     """A row per sentence with its `length`, and all their words. A tagger's stay as they are written."""
     found = prepare(sentences, recipe, segment) if recipe.task == "lm" else prepare(sentences, _AS_WRITTEN)
-    rows = sentences.drop("tokens") if recipe.task == "tag" else sentences.select("line")
+    rows = sentences.drop("tokens") if recipe.task == "tag" else sentences.select("^(line|source|row)$")
     rows = rows.with_columns(length=np.diff(found.offsets), plain=shards.plain_text(sentences))
     return rows if recipe.layout.keep_blank_lines else rows.filter(pl.col("length") > 0), found.words

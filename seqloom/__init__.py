@@ -7,14 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqloom.api import evaluate, filter, inspect, mix, train
+    from seqloom.api import apply, clean, evaluate, filter, inspect, load, mix, promote, train, up
     from seqloom.models.chain.layer import CrfLayer
     from seqloom.predictors.forecasting import GruForecaster, RnnForecaster, WindowForecaster
     from seqloom.predictors.language.backoff import KneserNey
     from seqloom.predictors.language.laplace import Laplace
     from seqloom.predictors.language.mix import Mix
     from seqloom.predictors.language.neural import Gru, Rnn, Window
-    from seqloom.predictors.registry import load
     from seqloom.predictors.tagging.bigru_crf import BigruCrf
     from seqloom.predictors.tagging.crf import Crf, MaxEnt
     from seqloom.predictors.tagging.hmm import Hmm
@@ -37,18 +36,21 @@ __all__ = [
     "SeqloomError",
     "Window",
     "WindowForecaster",
+    "apply",
+    "clean",
     "evaluate",
     "filter",
     "inspect",
     "load",
     "mix",
+    "promote",
     "train",
+    "up",
 ]
 
 _MODULES = {
-    "api": ("evaluate", "filter", "inspect", "mix", "train"),
+    "api": ("apply", "clean", "evaluate", "filter", "inspect", "load", "mix", "promote", "train", "up"),
     "models.chain.layer": ("CrfLayer",),
-    "predictors.registry": ("load",),
     "settings.errors": ("InputError", "SeqloomError"),
 }
 

@@ -1,50 +1,119 @@
-"""The commands that read a corpus, as Python functions."""
+"""The commands, as Python functions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqloom.settings.config import Config
 from seqloom.settings.data import RULES, Reading
-from seqloom.settings.loading import load_config
+from seqloom.settings.errors import InputError
+from seqloom.settings.reference import Reference
 
 if TYPE_CHECKING:
     from seqloom.predictors.base import Predictor
     from seqloom.predictors.evaluation import Evaluation
+    from seqloom.settings.config import Config
     from seqloom.tasks.results import RunResult
+    from seqloom.tasks.servers.prefect_server import PrefectServer
 
 Location = str | os.PathLike[str]
 Sources = Location | Sequence[Location]
 
 
-def _config(source: Sources | None, config: Config | Location | None, settings: dict[str, Any]) -> Config:
-    given = {key: value for key, value in ({"source": source} | settings).items() if value is not None}
+def _config(
+    source: Sources | None, config: "Config | Location | None" = None, settings: dict[str, Any] | None = None
+) -> "Config":
+    from seqloom.settings.loading import load_config
+
+    given = {key: value for key, value in ({"source": source} | (settings or {})).items() if value is not None}
     return load_config(config, given)
 
 
-def train(source: Sources | None = None, *, config: Config | Location | None = None, **settings: Any) -> "RunResult":
+def locate(model: Location) -> str:
+    """The folder of `NAME@champion` or `NAME/3` on this machine. A path stays as it is."""
+    if not Reference.of(model):
+        return os.fspath(model)
+    from seqloom.tasks.tracking.registry import path_of
+
+    return path_of(model)
+
+
+def load(model: Location, functions: Sequence[Callable[..., float]] = (), *, encoding: str = "utf-8") -> Any:
+    """Opens a folder, an ARPA file in this encoding, or a registered model: `NAME@champion` or `NAME/3`.
+
+    A model with feature `functions` needs them again.
+    """
+    from seqloom.predictors import registry
+
+    return registry.load(locate(model), functions, encoding=encoding)
+
+
+def _server() -> "PrefectServer | None":
+    from seqloom.tasks.servers.prefect_server import embedded_server
+    from seqloom.tasks.state.home import home_folder
+
+    return None if os.environ.get("PREFECT_API_URL") else embedded_server(home_folder("prefect"))
+
+
+def train(source: Sources | None = None, *, config: "Config | Location | None" = None, **settings: Any) -> "RunResult":
     """Runs the tracked flow. `settings` are a config file's, such as `dev=`, `models=` or `gru={"epochs": 3}`."""
-    from seqloom.tasks.home import home_folder
     from seqloom.tasks.plan import make_plan
-    from seqloom.tasks.prefect_server import embedded_server
+    from seqloom.tasks.state import digests
+    from seqloom.tasks.tracking import connection
 
     settled = _config(source, config, settings)
-    plan = make_plan(settled)  # most mistakes show here, before anything is started or written
-    server = None if os.environ.get("PREFECT_API_URL") else embedded_server(home_folder("prefect"))
+    digests.recall()
+    make_plan(settled)  # most mistakes show here, before anything is started or written
+    server = _server()
 
     # These imports, and opening MLflow's database, take as long as the server's start.
     from seqloom.flows import training
     from seqloom.tasks.orchestration import one_shot
-    from seqloom.tasks.tracking import open_experiment
 
-    open_experiment(plan.name)
+    if not connection.external_uri():
+        with connection.reaching():
+            connection.connect()
     with one_shot(server):
         return training.train(settled)
 
 
+def apply(model: Location, source: Sources, out: Location, **settings: Any) -> dict[str, Any]:
+    """Runs the flow that tags or scores each file of `source` into the folder `out`. `to` is a tagger's format."""
+    from seqloom.settings.batch import BatchConfig
+
+    config, server = BatchConfig.parse({"model": model, "source": source, "out": out, **settings}), _server()
+    from seqloom.flows import applying
+    from seqloom.tasks.orchestration import one_shot
+
+    with one_shot(server):
+        return applying.apply(config)
+
+
+def up(*configs: Location, prefect_port: int | None = None, mlflow_port: int | None = None) -> None:
+    """Serves both web UIs and runs the configs on their schedules, until it is interrupted."""
+    from seqloom.flows.serving import serve
+
+    serve([*map(Path, configs)], prefect_port, mlflow_port)
+
+
+def promote(name: str, version: int) -> dict[str, Any]:
+    """Makes a version the champion."""
+    from seqloom.tasks.tracking import registry
+
+    return registry.promote(name, version)
+
+
+def clean(keep: int | None = None, *, dry_run: bool = False) -> dict[str, Any]:
+    """Frees what the last `keep` runs of each name, its champions and live runs do not need."""
+    from seqloom.tasks.state import cleaning
+
+    if keep is not None and keep < 1:
+        raise InputError(f"Keep 1 run or more, not {keep}.")
+    return cleaning.clean(keep, dry_run=dry_run)
+
+
 def inspect(
-    source: Sources | None = None, *, config: Config | Location | None = None, **settings: Any
+    source: Sources | None = None, *, config: "Config | Location | None" = None, **settings: Any
 ) -> dict[str, Any]:
     """What was read, what looks wrong, and the commonest n-grams. Nothing is started or written."""
     from seqloom.tasks.inspection import inspect_corpus
@@ -54,10 +123,10 @@ def inspect(
 
 def evaluate(model: "Predictor[Any] | Location", source: Sources, **reading: Any) -> "Evaluation":
     """Scores a model against gold files, which are read as its training data was unless `reading` says otherwise."""
-    from seqloom.predictors import files, registry
+    from seqloom.predictors import files
 
-    loaded = registry.load(model) if isinstance(model, str | os.PathLike) else model
-    return files.evaluate_files(loaded, Config.parse({"source": source}).source, Reading.parse(reading))
+    loaded = load(model) if isinstance(model, str | os.PathLike) else model
+    return files.evaluate_files(loaded, _config(source).source, Reading.parse(reading))
 
 
 def filter(
@@ -69,13 +138,15 @@ def filter(
     """
     from seqloom.predictors import registry
     from seqloom.tasks.filtering import FilterSettings, filter_corpus
-    from seqloom.tasks.store import content_digest, digest_of
+    from seqloom.tasks.state.digests import content_digest
+    from seqloom.tasks.state.store import digest_of
 
     asked = FilterSettings.parse(settings)
+    model, tokenizer = locate(model), tokenizer and locate(tokenizer)
     loaded = registry.load_for("lm", "filter", model, tokenizer)
     paths = (Path(own).expanduser() for own in (model, tokenizer) if own and own not in RULES)
     identity = digest_of([tokenizer, *map(content_digest, paths)])
-    return filter_corpus(loaded, identity, Config.parse({"source": source}).source, Path(out).expanduser(), asked)
+    return filter_corpus(loaded, identity, _config(source).source, Path(out).expanduser(), asked)
 
 
 def mix(
@@ -91,13 +162,13 @@ def mix(
     """Interpolates saved models or ARPA files, then prunes, and writes a folder or an ARPA file."""
     from seqloom.predictors.language.combining import combine
 
-    sources = Config.parse({"source": dev}).source
+    sources = _config(dev).source
     return combine(
-        [Path(own) for own in models],
+        [Path(locate(own)) for own in models],
         Path(out).expanduser(),
         sources,
         Reading.parse(reading),
         max_ngrams,
         weights,
-        tokenizer,
+        tokenizer and locate(tokenizer),
     )

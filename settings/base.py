@@ -32,6 +32,7 @@ def _as_path(value: Any) -> Any:
 
 _NAMES_FILES = "names files"
 Paths = Annotated[list[str], BeforeValidator(_as_paths), _NAMES_FILES]
+OnePath = Annotated[str, BeforeValidator(_as_path), _NAMES_FILES]
 OptionalPath = Annotated[str | None, BeforeValidator(_as_path), _NAMES_FILES]
 
 
@@ -91,6 +92,8 @@ class Settings(BaseModel):
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             return f"There is no setting '{key}'. {suggest(key, cls.known_keys())}"
+        if problem["type"] == "missing":
+            return f"The setting '{key}' is needed."
         cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
         return f"Setting '{key}' cannot be {problem['input']!r}: {cause}." if key else f"{cause}."
 

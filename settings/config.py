@@ -1,6 +1,8 @@
 """The one model behind options, `--set` keys, YAML keys and flow parameters."""
 
-from pydantic import Field
+import re
+
+from pydantic import Field, field_validator
 
 from seqloom.settings.base import Names, Paths, Settings
 from seqloom.settings.data import (
@@ -15,12 +17,15 @@ from seqloom.settings.data import (
 )
 from seqloom.settings.language_models import KneserNeySettings, LaplaceSettings, MixSettings
 from seqloom.settings.networks import GruSettings, RnnSettings, WindowSettings
+from seqloom.settings.schedule import Scheduled
+from seqloom.settings.sweep import SweepSettings
 from seqloom.settings.taggers import BigruCrfSettings, HmmSettings, LinearSettings
 
 NO_SPLIT = ["none"]
+NOT_IN_NAMES = r"""[/\\:@%#?'"\x00-\x1f]"""  # they would break a reference, or MLflow's addresses and queries
 
 
-class Config(Reading):
+class Config(Scheduled, Reading):
     """Everything that decides a training run."""
 
     source: Paths = Field([], description="Training files, folders or globs.")
@@ -28,7 +33,12 @@ class Config(Reading):
     test: Paths = Field([], description="Data that is only reported, or 'none'. Unset: held out from the source.")
     task: Task | None = Field(None, description="What to learn. Unset: picked from the data.")
     models: Names = Field([], description="Models to train. Unset: the task's defaults.")
-    name: str | None = Field(None, min_length=1, description="The MLflow experiment. Unset: the source's name.")
+    name: str | None = Field(
+        None,
+        min_length=1,
+        max_length=200,
+        description="The experiment and the registered model. Unset: the source's name, and nothing is registered.",
+    )
     tokenizer: str | None = Field(
         None, description="whitespace, word, char, learned, or a segmenter's folder. Unset: picked from the data."
     )
@@ -37,7 +47,9 @@ class Config(Reading):
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of everything random in training.")
     refit: bool = Field(False, description="After scoring, fit each model again on train, dev and test together.")
     force: bool = Field(False, description="Recompute every stage, stored or not.")
+    keep: int | None = Field(None, ge=1, description="After each run, free what this name's last N runs do not need.")
 
+    sweep: SweepSettings = SweepSettings()
     normalize: Normalization = Normalization()
     split: SplitSettings = SplitSettings()
     vocabulary: VocabularySettings = VocabularySettings()
@@ -53,6 +65,13 @@ class Config(Reading):
     maxent: LinearSettings = LinearSettings()
     crf: LinearSettings = LinearSettings()
     bigru_crf: BigruCrfSettings = Field(BigruCrfSettings(), alias="bigru-crf")
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_reference(cls, name: str | None) -> str | None:
+        if name and (re.search(NOT_IN_NAMES, name) or not name.strip(". ")):
+            raise ValueError("a name holds none of / \\ : @ % # ? and no quotes")
+        return name
 
     def settings_of(self, model: str) -> Settings:
         settings: Settings = getattr(self, model.replace("-", "_"))

@@ -8,9 +8,12 @@ from typing import Any
 
 import yaml
 
+from seqloom.settings.base import Settings
+from seqloom.settings.batch import BatchConfig
 from seqloom.settings.config import Config
 from seqloom.settings.data import TOKENIZERS
 from seqloom.settings.errors import InputError
+from seqloom.settings.reference import Reference
 
 _UNSET = {"", "null", "~"}
 
@@ -21,13 +24,23 @@ def load_config(
     if isinstance(base, Config):
         first = _flatten(base.model_dump(exclude_unset=True))
     else:
-        first = _read_file(Path(base)) if base else {}
-    layers = [first, _flatten(options), dict(map(_split, assignments))]
+        first = _relative_to(Path(base), _read_file(Path(base)), Config) if base else {}
+    return Config.parse(_nested(first, _flatten(options), dict(map(_split, assignments))))
+
+
+def load_job(file: Path) -> Config | BatchConfig:
+    """A config that names a `model` applies it. Any other trains."""
+    values = _read_file(file)
+    kind: type[Config | BatchConfig] = BatchConfig if "model" in values else Config
+    return kind.parse(_nested(_relative_to(file, values, kind)))
+
+
+def _nested(*layers: dict[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             _assign(nested, key, value)
-    return Config.parse(nested)
+    return nested
 
 
 def _assign(nested: dict[str, Any], key: str, value: Any) -> None:
@@ -94,8 +107,14 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise InputError.at(file, None, f"{error.strerror}. Check the path of the config.") from None
     if not isinstance(values, dict):
         raise InputError.at(file, 1, "a config holds 'key: value' lines, such as 'source: train.txt'.")
-    flat = {key: value for key, value in _flatten(values).items() if not (isinstance(value, str) and value in _UNSET)}
-    path_keys = Config.path_keys() | ({"tokenizer"} if flat.get("tokenizer") not in TOKENIZERS else set())
+    return {key: value for key, value in _flatten(values).items() if not (isinstance(value, str) and value in _UNSET)}
+
+
+def _relative_to(file: Path, flat: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
+    path_keys = kind.path_keys() | ({"tokenizer"} if flat.get("tokenizer") not in TOKENIZERS else set())
+    for key in ("model", "tokenizer", "maxent.warm_start", "crf.warm_start"):
+        if isinstance(flat.get(key), str) and Reference.of(flat[key], file.parent):
+            path_keys.discard(key)
     return {key: _beside(file, value) if key in path_keys else value for key, value in flat.items()}
 
 

@@ -1,17 +1,19 @@
-"""The last stage: one leaderboard for MLflow, the Prefect UI and the caller."""
+"""Ranks a run's models."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
-from prefect.artifacts import create_table_artifact
 
+from seqloom.predictors import registry
 from seqloom.tasks.orchestration import stage
-from seqloom.tasks.results import ModelResult, RunResult, leaderboard, stages_of
+from seqloom.tasks.reports import prefect_ui
+from seqloom.tasks.reports.data import Table
+from seqloom.tasks.results import ModelResult, leaderboard
 from seqloom.tasks.run import Run
 from seqloom.tasks.scoring import last_epoch
-from seqloom.tasks.store import Artifact, Facts
-from seqloom.tasks.tracking import write_table
+from seqloom.tasks.state.store import Artifact, Facts
+from seqloom.tasks.tracking.runs import TrackedRun, write_table
 
 _VERSION = 1
 
@@ -21,7 +23,7 @@ class Entrant(NamedTuple):
     trained: Artifact
     scores: Artifact
     shipped: Artifact  # the trained model, or its refit
-    run_id: str
+    tracked: TrackedRun
 
     def result(self) -> ModelResult:
         facts = self.scores.facts
@@ -31,35 +33,37 @@ class Entrant(NamedTuple):
             last_epoch(self.trained),
             facts["dev"],
             facts["test"],
-            self.run_id,
+            self.tracked.id,
         )
 
 
-@stage("compare")
-def compare(run: Run, entrants: list[Entrant]) -> RunResult:
-    """Dev ranks the models. Test is only reported."""
+class Ranking(NamedTuple):
+    entrants: list[Entrant]  # best first
+    headline: str | None
+    table: Table
+
+
+@stage("compare models of {run.plan.name}")
+def compare(run: Run, entrants: list[Entrant]) -> Ranking:
+    """Dev ranks the models, and without it the usually stronger kind leads. Test is only reported."""
     headline: Any = entrants[0].scores.facts.get("headline")
+    entrants = sorted(entrants, key=lambda own: [*registry.MODELS].index(own.name), reverse=True)
     if ranked := all(entrant.scores.facts["dev"] for entrant in entrants):
-        entrants = sorted(
-            entrants, key=lambda own: own.scores.facts["dev"][headline], reverse=headline in ("accuracy", "f1")
-        )
-    models = {entrant.name: entrant.result() for entrant in entrants}
-    header, rows = leaderboard(models, headline)
-    table = pl.DataFrame(rows, header, orient="row")
+        sign = -1 if headline in ("accuracy", "f1") else 1
+        entrants.sort(key=lambda own: sign * own.scores.facts["dev"][headline])
+    table = Table("Leaderboard", *leaderboard({entrant.name: entrant.result() for entrant in entrants}, headline))
 
     def build(folder: Path) -> Facts:
         (folder / "report").mkdir()
-        write_table(table, folder / "report" / "leaderboard.json")
+        write_table(pl.DataFrame(table.rows, table.header, orient="row"), folder / "report" / "leaderboard.json")
         return {}
 
     run.tracked.log_files(
-        run.store.get("compare", [_VERSION, [entrant.scores for entrant in entrants], rows], build).path / "report"
+        run.store.get("compare", [_VERSION, [own.scores for own in entrants], table.rows], build).path / "report"
     )
     if ranked:
-        best = models[entrants[0].name]
-        metrics = {
-            f"best_{split}_{headline}": own[headline] for split, own in (("dev", best.dev), ("test", best.test)) if own
-        }
+        facts = entrants[0].scores.facts
+        metrics = {f"best_{split}_{headline}": facts[split][headline] for split in ("dev", "test") if facts[split]}
         run.tracked.log(metrics=metrics, tags={"seqloom.best_model": entrants[0].name})
-    create_table_artifact(table.to_dicts(), key="leaderboard", description="Models, best on dev first.")
-    return RunResult(run.tracked.id, run.plan.name, headline, stages_of(run.store.used), models)
+    prefect_ui.show_table("leaderboard", table)
+    return Ranking(entrants, headline, table)

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +16,11 @@ from seqloom.settings.errors import InputError
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.plan import Shard
 from seqloom.tasks.run import Run
-from seqloom.tasks.store import Artifact, Facts, content_digest, digest_of
+from seqloom.tasks.state.digests import content_digest
+from seqloom.tasks.state.store import Artifact, Facts, digest_of
 
 # Raise a stage's version when the same inputs and settings would give another artifact.
-_VERSIONS = {"ingest": 1, "tokenize": 1, "vocabulary": 1, "count": 1, "statistics": 1}
+_VERSIONS = {"ingest": 2, "tokenize": 2, "vocabulary": 1, "count": 1, "statistics": 2}
 _LONGEST_MEAN_WORD = 15  # characters; text whose "words" are longer has not been segmented
 
 
@@ -28,20 +28,31 @@ class Part(NamedTuple):
     """A block of ingested sentences, and how to split it."""
 
     label: str
+    shard: int  # its place in the plan
     ingested: Artifact
     file: str
     split: str
     holdout: splits.Holdout
 
+    def read(self) -> pl.DataFrame:
+        return pl.read_parquet(self.ingested.path / self.file, glob=False)
 
-@dataclass(frozen=True)
+
 class Corpus:
-    shards: list[Artifact]
-    sizes: dict[str, int]  # tokens in each split
-    selects: bool  # whether dev is large enough to choose by
+    """Not a dataclass, or Prefect would draw an edge from each shard's tasks to every later one."""
+
+    def __init__(self, parts: list[Part], tokenized: list[Artifact], sizes: dict[str, int], selects: bool) -> None:
+        self.parts, self.shards = parts, tokenized  # a shard holds a part's tokens
+        self.sizes = sizes  # tokens in each split
+        self.selects = selects  # whether dev is large enough to choose by
 
     def holding(self, *wanted: str) -> list[Artifact]:
         return [shard for shard in self.shards if shard.facts.keys() & set(wanted)]
+
+    def training_parts(self) -> tuple[list[Part], list[Artifact]]:
+        return [
+            part for part, shard in zip(self.parts, self.shards, strict=True) if "train" in shard.facts
+        ], self.holding("train")
 
     def digest(self, *wanted: str) -> str:
         return digest_of([wanted, self.holding(*wanted)])
@@ -60,9 +71,9 @@ def ingest(run: Run, shard: Shard) -> Artifact:
             pl.concat(waiting).write_parquet(folder / parts[-1], compression="lz4")
             waiting.clear()
 
-        for path, layout, digest in shard.sources:
+        for number, (path, layout, digest) in enumerate(shard.sources):
             for sentences in reading.read_sentences(path, layout):
-                waiting.append(sentences)
+                waiting.append(sentences.with_columns(source=pl.lit(number, pl.UInt32)))
                 characters += int(shards.plain_text(sentences).str.len_chars().sum())
                 if sum(frame.estimated_size() for frame in waiting[-64:]) >= BLOCK_BYTES / 2:
                     flush()
@@ -86,8 +97,8 @@ def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:
     if held_out:
         run.say(f"Holding out {100 * share:.3g}% of the source for {' and as much for '.join(held_out)}.")
     return [
-        Part(shard.label, artifact, file, shard.split, holdout if shard.split == "train" else splits.Holdout())
-        for shard, artifact in pairs
+        Part(shard.label, number, artifact, file, shard.split, holdout if shard.split == "train" else splits.Holdout())
+        for number, (shard, artifact) in enumerate(pairs)
         for file in artifact.facts["parts"]
     ]
 
@@ -95,7 +106,7 @@ def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:
 @stage("tokenize {part.label}")
 def tokenize(run: Run, part: Part) -> Artifact:
     def build(folder: Path) -> Facts:
-        sentences = pl.read_parquet(part.ingested.path / part.file, glob=False)
+        sentences = part.read().with_row_index("row")
         rows, words = preparing.cut(sentences, run.recipe, run.segmenter and run.segmenter.segment)
         return shards.write_shard(folder, rows, words, part.split, part.holdout)
 
@@ -109,7 +120,7 @@ def tokenize(run: Run, part: Part) -> Artifact:
     return run.store.get("tokenize", inputs, build)
 
 
-def gather(run: Run, tokenized: list[Artifact]) -> Corpus:
+def gather(run: Run, parts: list[Part], tokenized: list[Artifact]) -> Corpus:
     tokens, sentences = (Counter[str]() for _ in range(2))
     for shard in tokenized:
         tokens.update({split: size["tokens"] for split, size in shard.facts.items()})
@@ -125,13 +136,13 @@ def gather(run: Run, tokenized: list[Artifact]) -> Corpus:
     run.say(
         "; ".join(f"{split}: {sentences[split]:,} sentences, {size:,} tokens" for split, size in sizes.items()) + "."
     )
-    corpus = Corpus(tokenized, sizes, tokens["dev"] >= max(run.config.split.min_dev_tokens, 1))
+    corpus = Corpus(parts, tokenized, sizes, tokens["dev"] >= max(run.config.split.min_dev_tokens, 1))
     if not corpus.selects:
         run.say("There is too little dev data to choose by, so settings stay fixed.")
     return corpus
 
 
-@stage("vocabulary")
+@stage("vocabulary of {run.plan.name}")
 def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
     def build(folder: Path) -> Facts:
         train = corpus.holding("train")
@@ -158,8 +169,8 @@ def _check_segmented(words: pl.DataFrame) -> None:
         )
 
 
-@stage("count n-grams")
-def count_ngrams(run: Run, shard: Artifact) -> Artifact:
+@stage("count n-grams of {part.label}")
+def count_ngrams(run: Run, part: Part, shard: Artifact) -> Artifact:
     def build(folder: Path) -> Facts:
         ((rows, ids),), types = shards.read_ids([shard.path], "train"), shards.read_types(shard.path)["token"]
         found = counts.count_ngrams(ids, rows["length"].to_numpy(), types, order, run.recipe.context)
@@ -170,7 +181,7 @@ def count_ngrams(run: Run, shard: Artifact) -> Artifact:
     return run.store.get("count", [_VERSIONS["count"], shard, order, run.recipe.context], build)
 
 
-@stage("n-gram statistics")
+@stage("n-gram statistics of {run.plan.name}")
 def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
     settings = run.config.statistics
 
@@ -180,7 +191,7 @@ def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
         return counts.Counts(types["token"], tables, part.facts["head"], part.facts["tail"])
 
     def build(folder: Path) -> Facts:
-        from seqloom.tasks import plots
+        from seqloom.tasks.reports import plots
 
         _write_counts(merged := counts.merge(map(read, counted)), folder)
         (report := folder / "report").mkdir()
@@ -188,10 +199,7 @@ def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
         plots.zipf(merged.tables, report / "zipf.png")
         return {f"distinct_{size}_grams": len(table) for size, table in enumerate(merged.tables, 1)}
 
-    statistics = run.store.get("statistics", [_VERSIONS["statistics"], counted, settings], build)
-    run.tracked.log(metrics=statistics.facts)
-    run.tracked.log_files(statistics.path / "report")
-    return statistics
+    return run.store.get("statistics", [_VERSIONS["statistics"], counted, settings], build)
 
 
 def _write_counts(found: counts.Counts, folder: Path) -> None:

@@ -17,8 +17,9 @@ from seqloom.corpus.sources import find_files
 from seqloom.models.progress import Progress
 from seqloom.settings.data import Reading
 from seqloom.settings.errors import InputError
-from seqloom.tasks import display
-from seqloom.tasks.store import Artifact, Facts, Store, content_digest, digest_of
+from seqloom.tasks.reports import display
+from seqloom.tasks.state.digests import content_digest
+from seqloom.tasks.state.store import Artifact, Facts, Store, digest_of
 
 if TYPE_CHECKING:
     from seqloom.predictors.language.base import LanguageModel
@@ -178,7 +179,7 @@ def _write(shard: _Shard, scored: Artifact, scores: pl.Series, kept: pl.Series, 
 
 
 def _report(summary: dict[str, Any], scores: pl.Series, out: Path) -> None:
-    from seqloom.tasks import plots
+    from seqloom.tasks.reports import plots
 
     plots.histogram(scores.drop_nulls(), summary["threshold"], out / "histogram.png")
     with writing(out / "summary.json") as stream:

@@ -15,7 +15,8 @@ from seqloom.predictors import preparing, registry
 from seqloom.settings.config import Config
 from seqloom.settings.data import Layout
 from seqloom.settings.errors import InputError
-from seqloom.tasks.plan import corpus_files, make_recipe, settle_task
+from seqloom.tasks.arrivals import corpus_files
+from seqloom.tasks.plan import make_recipe, settle_task
 
 _LISTED = 5  # places named for each kind of fault
 
@@ -24,7 +25,7 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
     if not config.source:
         raise InputError("There is nothing to inspect. Give a file, folder or glob, or a config with 'source:'.")
     notes: list[str] = []
-    task, layouts = settle_task(config, corpus_files(config.source, config.encoding, notes))
+    task, layouts = settle_task(config, corpus_files(config.source, config.encoding, 0, notes))
     if task == "forecast":
         return _inspect_series(layouts, notes)
     recipe = make_recipe(config, task, layouts)

@@ -1,10 +1,14 @@
 """How steps become Prefect tasks, and how a one-shot run reaches its server."""
 
+import _thread
+import contextvars
 import logging
 import os
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar
@@ -15,15 +19,18 @@ from prefect import Task, get_client, settings, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
-from prefect.runtime import task_run
+from prefect.runtime import deployment, flow_run, task_run
 
 from seqloom.settings.errors import SeqloomError
-from seqloom.tasks.prefect_server import EmbeddedServer
+from seqloom.tasks.servers import addresses
+from seqloom.tasks.servers.prefect_server import PrefectServer
+from seqloom.tasks.state import recovery
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_RECORDING_SECONDS = 60
+_RECORDING_SECONDS, _POLL_SECONDS = 20, 2
 _watchers: list[set[UUID]] = []
 
 
@@ -43,20 +50,28 @@ def stage(run_name: str) -> Callable[[Callable[Arguments, Result]], Task[Argumen
 
 
 @contextmanager
-def one_shot(server: EmbeddedServer | None) -> Iterator[None]:
-    """Runs flows against this server, or else PREFECT_API_URL, and waits until their tasks are recorded."""
+def connected(server: PrefectServer | None) -> Iterator[None]:
+    """To this server, or else to PREFECT_API_URL."""
     with ExitStack() as stack:
         if server:
             own: dict[Any, Any] = {
                 settings.PREFECT_API_URL: server.url,
                 settings.PREFECT_API_AUTH_STRING: server.secret,
                 settings.PREFECT_HOME: server.folder,
+                settings.PREFECT_UI_URL: addresses.prefect_ui(),
             }
             stack.enter_context(settings.temporary_settings(own, restore_defaults=[settings.PREFECT_API_KEY]))
             stack.enter_context(_without_proxy())
         else:
             _check_reachable()
         stack.enter_context(_quiet_console())
+        yield
+
+
+@contextmanager
+def one_shot(server: PrefectServer | None) -> Iterator[None]:
+    """Runs flows, and waits until the server has recorded their tasks and how they ended."""
+    with connected(server):
         _watchers.append(started := set[UUID]())
         try:
             yield
@@ -64,8 +79,37 @@ def one_shot(server: EmbeddedServer | None) -> Iterator[None]:
             _watchers.remove(started)
             EventsWorker.drain_all()
             APILogWorker.drain_all()
-            if server and server.process.poll() is None:
-                _wait_until_recorded(started)
+            with suppress(httpx.HTTPError, OSError):  # the next run settles what this one cannot
+                if server and server.is_alive:
+                    _wait_until_recorded(started)
+                recovery.settle_ended(with_tracking=False)
+
+
+@contextmanager
+def obeying_cancellation() -> Iterator[None]:
+    """Interrupts the run when it is cancelled in the UI. A worker does that for its own runs."""
+    run_id, ended = flow_run.id, threading.Event()
+
+    def watch() -> None:
+        with get_client(sync_client=True) as client:
+            while not ended.wait(_POLL_SECONDS):
+                with suppress(httpx.HTTPError, ObjectNotFound):
+                    state = client.read_flow_run(UUID(run_id)).state
+                    if state and (state.is_cancelling() or state.is_cancelled()) and not ended.is_set():
+                        heard = signal.SIGINT if callable(signal.getsignal(signal.SIGINT)) else signal.SIGTERM
+                        _thread.interrupt_main(heard)
+                        return
+
+    if not is_on_worker() and threading.current_thread() is threading.main_thread():
+        threading.Thread(target=contextvars.copy_context().run, args=[watch], daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def is_on_worker() -> bool:
+    return bool(deployment.id)
 
 
 @contextmanager

@@ -15,12 +15,16 @@ from seqloom.corpus.sources import find_files, named_splits
 from seqloom.corpus.splits import SPLITS
 from seqloom.predictors import registry
 from seqloom.predictors.files import require_labels
-from seqloom.settings.base import suggest
-from seqloom.settings.config import NO_SPLIT, Config
+from seqloom.settings.base import Settings, suggest
+from seqloom.settings.config import NO_SPLIT, NOT_IN_NAMES, Config
 from seqloom.settings.data import TOKENIZERS, Layout, Recipe, Task
 from seqloom.settings.errors import InputError
-from seqloom.tasks.home import home_path
-from seqloom.tasks.store import content_digest
+from seqloom.settings.loading import load_config
+from seqloom.settings.sweep import Range
+from seqloom.tasks.arrivals import corpus_files
+from seqloom.tasks.state.digests import content_digest
+from seqloom.tasks.state.store import Store, digest_of
+from seqloom.tasks.tracking.registry import path_of
 
 SHARD_BYTES = 8 << 20
 
@@ -46,15 +50,21 @@ class Plan:
     name: str
     recipe: Recipe
     models: list[str]
+    files: dict[str, list[Path]]  # by split
     shards: list[Shard]
     held_out: list[str]  # the splits to take from the training files
     digests: dict[str, Any]  # of what the tokenizer and each model read besides the corpus
     notes: list[str] = field(default_factory=list)
 
+    def parts_of(self, model: str) -> list[str]:
+        """The models that this one is made of."""
+        return (self.config.mix.models or self.models[:-1]) if model == "mix" else []
 
-def make_plan(config: Config) -> Plan:
+
+def make_plan(config: Config, store: Store | None = None, like: Plan | None = None) -> Plan:
+    """`like` is a plan whose files are kept, whatever has arrived since."""
     notes: list[str] = []
-    files = _split_files(config, notes)
+    config, files = _located(config, store), like.files if like else _split_files(config, notes)
     task, by_split = _settle(config, files)
     every = {path: layout for own in by_split.values() for path, layout in own.items()}
     if task == "tag":
@@ -79,8 +89,40 @@ def make_plan(config: Config) -> Plan:
         digests["tokenizer"] = content_digest(Path(str(config.tokenizer)).expanduser())
     shards = [shard for split, own in by_split.items() for shard in _group(split, own)]
     held_out = [split for split in SPLITS[1:] if not files[split] and getattr(config, split) != NO_SPLIT]
-    name = config.name or _name_of(config.source[0])
-    return Plan(config, name, recipe, models, shards, held_out, digests, [describe(recipe, models), *notes])
+    plan = Plan(
+        config, name_of(config), recipe, models, files, shards, held_out, digests, [describe(recipe, models), *notes]
+    )
+    if config.sweep.space and not like:
+        swept_model(plan)
+    return plan
+
+
+def swept_model(plan: Plan) -> str:
+    """The model whose settings a sweep names, or else the last. A search that could not be judged is refused."""
+    fixed = {"source", "dev", "test", "task", "models", "name", "label_column", "split", "sweep", "schedule", "keep"}
+    fixed |= {"context", "normalize"} if plan.recipe.task == "lm" else set()
+    groups = dict.fromkeys(key.replace("-", "_").partition(".")[0] for key in plan.config.sweep.space)
+    for key, values in plan.config.sweep.space.items():
+        if key.replace("-", "_").partition(".")[0] in fixed:
+            raise InputError(f"Trials with another '{key}' would not be scored on the same data. Compare runs instead.")
+        for value in bounds[:2] if (bounds := Range.of(values)) else values:
+            load_config(plan.config, {key: value})
+    named = [model for model in registry.MODELS if model.replace("-", "_") in groups]
+    if absent := [model for model in named if model not in plan.models]:
+        raise InputError(f"The sweep names settings of {absent[0]}, which is not trained. Add it to --models.")
+    if len(named) > 1 and "mix" not in plan.models:
+        raise InputError(f"A sweep tunes one model, and this one names {' and '.join(named)}. Sweep them in turn.")
+    return named[0] if len(named) == 1 else plan.models[-1]
+
+
+def _located(config: Config, store: Store | None) -> Config:
+    """With the folders of the registered models that it names."""
+    if config.tokenizer and config.tokenizer not in TOKENIZERS:
+        config = config.but(tokenizer=path_of(config.tokenizer, store))
+    for model in ("maxent", "crf"):
+        if parent := (own := getattr(config, model)).warm_start:
+            config = config.but(**{model: own.but(warm_start=path_of(parent, store))})
+    return config
 
 
 def _settle(config: Config, files: dict[str, list[Path]]) -> tuple[Task, dict[str, dict[Path, Layout]]]:
@@ -128,31 +170,13 @@ def _inputs(key: str, paths: list[str]) -> list[Path]:
     return [Path(own).expanduser() for own in paths] if key == "warm_start" else find_files(paths).found
 
 
-def corpus_files(sources: list[str], encoding: str, notes: list[str]) -> list[Path]:
-    files, home = find_files(sources), home_path()
-    if files.skipped:
-        notes.append(f"Skipped {', '.join(map(str, files.skipped[:10]))}{' and more' * (len(files.skipped) > 10)}.")
-    named = {Path(source).expanduser() for source in sources}
-    for path in named.intersection(files.found):
-        if documents.format_of(path) != "parquet":
-            reading.sample_lines([path], encoding)  # refuses an empty one
-    kept = [path for path in files.found if path in named or not _is_state(path.resolve(), home)]
-    if sources and not kept:
-        raise InputError.at(sources[0], None, "there are no corpus files here. Check the path.")
-    return kept
-
-
-def _is_state(path: Path, home: Path) -> bool:
-    return any(path.is_relative_to(home / folder) for folder in ("artifacts", "mlflow", "prefect"))
-
-
 def _split_files(config: Config, notes: list[str]) -> dict[str, list[Path]]:
     """Files of the source that are named dev or test take those roles, and are never trained on unless told."""
     if not config.source:
         raise InputError("There is nothing to train on. Give a file, folder or glob, or a config with 'source:'.")
-    source = corpus_files(config.source, config.encoding, notes)
+    source = corpus_files(config.source, config.encoding, config.quiet_seconds, notes)
     given = {
-        split: corpus_files(own, config.encoding, notes)
+        split: corpus_files(own, config.encoding, config.quiet_seconds, notes)
         for split in SPLITS[1:]
         if (own := getattr(config, split)) != NO_SPLIT
     }
@@ -242,6 +266,18 @@ def _group(split: str, layouts: dict[Path, Layout]) -> list[Shard]:
     return [Shard(split, tuple(sources)) for sources in shards if sources]
 
 
-def _name_of(source: str) -> str:
-    path = Path(re.split(r"[*?\[]", source)[0] or ".").expanduser().resolve()
-    return (path.name.partition(".")[0] if path.is_file() else path.name) or "seqloom"
+def name_of(config: Config) -> str:
+    """Without one of its own, the source's, less the characters that a name cannot hold."""
+    path = Path(re.split(r"[*?\[]", "".join(config.source[:1]))[0] or ".").expanduser().resolve()
+    own = path.name.partition(".")[0] if path.is_file() else path.name
+    return config.name or re.sub(NOT_IN_NAMES, "_", own).strip(". ")[:200] or "seqloom"
+
+
+def identity_of(config: Settings) -> str:
+    """The same for a config that is run by hand and by its schedule."""
+    values = config.model_dump(mode="json", exclude={"force", "keep", "schedule", "quiet_seconds"})
+    paths = {
+        key: [str(Path(own).expanduser().absolute()) for own in paths if [own] != NO_SPLIT]
+        for key, paths in config.input_paths().items()
+    }
+    return digest_of(values | paths)

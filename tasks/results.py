@@ -1,11 +1,11 @@
 """What a run returns."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from seqloom.tasks.store import Artifact
+from seqloom.tasks.state.store import Artifact
 
 _BESIDE = {
     "perplexity": [("bits per character", "bits_per_character"), ("tokens", "tokens"), ("unknown", "oov_rate")],
@@ -31,12 +31,24 @@ class ModelResult:
 
 
 @dataclass(frozen=True)
+class Promotion:
+    version: int  # of the run's best model
+    is_new: bool  # false if an earlier run registered the same model
+    promoted: bool
+    champion: int  # the version that is champion now
+    reason: str
+
+
+@dataclass(frozen=True)
 class RunResult:
     run_id: str  # of the parent run in MLflow
     name: str
     headline: str | None  # the score that ranks the models
     stages: list[StageResult]
     models: dict[str, ModelResult]  # best on dev first
+    promotion: Promotion | None  # None without a name
+    report: str  # the path of the HTML report
+    chosen: dict[str, Any] = field(default_factory=dict)  # the settings that a sweep found best
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

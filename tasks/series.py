@@ -10,10 +10,10 @@ from seqloom.corpus.series import Series, read_series
 from seqloom.corpus.splits import SPLITS
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.run import Run
-from seqloom.tasks.store import Artifact, Facts, digest_of
+from seqloom.tasks.state.store import Artifact, Facts, digest_of
 
 _VERSION = 1
-_FEWEST_DEV_POINTS = 20
+FEWEST_DEV_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Timeline:
         return Series(values[: ends[SPLITS.index(wanted[-1]) + 1]], "", ends[SPLITS.index(wanted[0])])
 
 
-@stage("ingest series")
+@stage("ingest series of {run.plan.name}")
 def ingest_series(run: Run) -> Timeline:
     """Files follow each other in time. The last points of the source are held out, dev before test."""
 
@@ -58,4 +58,4 @@ def ingest_series(run: Run) -> Timeline:
     sources = [(shard.split, *source[1:]) for shard in plan.shards for source in shard.sources]
     artifact = run.store.get("ingest", [_VERSION, sources, plan.held_out, run.config.split.share], build)
     run.say("; ".join(f"{split}: {size:,} points" for split, size in artifact.facts.items()) + ".")
-    return Timeline(artifact, artifact.facts, artifact.facts.get("dev", 0) >= _FEWEST_DEV_POINTS)
+    return Timeline(artifact, artifact.facts, artifact.facts.get("dev", 0) >= FEWEST_DEV_POINTS)

@@ -2,27 +2,30 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import httpx
 import polars as pl
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from seqloom.corpus.splits import SPLITS
 from seqloom.corpus.vocabulary import Vocabulary
-from seqloom.models.progress import Progress, Report
+from seqloom.models.progress import Checkpoint, Progress, Report, silent
 from seqloom.predictors import registry
 from seqloom.predictors.base import Job, Predictor
 from seqloom.settings.base import Settings
-from seqloom.tasks import display
 from seqloom.tasks.data import Corpus
 from seqloom.tasks.orchestration import stage
+from seqloom.tasks.reports import display
 from seqloom.tasks.run import Run
 from seqloom.tasks.series import Timeline
-from seqloom.tasks.store import Artifact, Facts, content_digest
-from seqloom.tasks.tracking import TrackedRun, write_table
+from seqloom.tasks.state.digests import content_digest
+from seqloom.tasks.state.store import Artifact, Facts, resume_folder
+from seqloom.tasks.surveying import DataReport
+from seqloom.tasks.tracking.runs import TrackedRun, write_table
 
 _UI_SECONDS = 5  # between updates of Prefect's progress bar
 
@@ -32,11 +35,13 @@ class Materials:
     """What all models of a run are made from."""
 
     corpus: Corpus | Timeline
+    report: DataReport
+    statistics: Artifact | None = None
     vocabulary: Artifact | None = None  # of language models
     cutter: Artifact | None = None
 
 
-@stage("learn tokenizer")
+@stage("learn tokenizer of {run.plan.name}")
 def learn_tokenizer(run: Run, corpus: Corpus) -> Artifact:
     def build(folder: Path) -> Facts:
         from seqloom.predictors.tagging.cutter import Cutter
@@ -57,10 +62,16 @@ def learn_tokenizer(run: Run, corpus: Corpus) -> Artifact:
     )
 
 
-@stage("train {model}")
+@stage("train {model} on {run.plan.name}")
 def train_model(
-    run: Run, model: str, materials: Materials, components: list[Artifact], tracked: TrackedRun
+    run: Run,
+    model: str,
+    materials: Materials,
+    components: list[Artifact],
+    tracked: TrackedRun | None,
+    watch: Report = silent,
 ) -> Artifact:
+    """`watch` also hears of each step."""
     corpus, settings, config = materials.corpus, run.config.settings_of(model), run.config
 
     def build(folder: Path) -> Facts:
@@ -70,7 +81,7 @@ def train_model(
                 job,
                 vocabulary=Vocabulary(pl.read_parquet(materials.vocabulary.path / "vocabulary.parquet", glob=False)),
             )
-        return _fit(model, job, settings, folder, tracked)
+        return _fit(model, replace(job, report=watch), settings, folder, tracked)
 
     entry, paths = registry.MODELS[model], run.plan.digests
     data = [corpus.digest("train"), corpus.selects and corpus.digest("dev"), materials.vocabulary, materials.cutter]
@@ -79,16 +90,17 @@ def train_model(
     on_gpu = entry.is_neural and config.device == "cuda"
     inputs = [entry.version, data, run.recipe, own, config.seed, on_gpu]
     trained = run.store.get(f"train:{model}", inputs, build)
-    if trained.cached:
+    if trained.cached and tracked:
         tracked.log_curves(trained.facts["curves"])
     cost = "{train_seconds:.1f} s on {device}".format_map(trained.facts)
+    cost += ", resumed from a checkpoint" * trained.facts.get("resumed", False)
     run.say(f"{model}: unchanged." if trained.cached else f"{model}: trained in {cost}.")
     for note in trained.facts["notes"]:
         run.say(f"{model}: {note}")
     return trained
 
 
-@stage("refit {model}")
+@stage("refit {model} on {run.plan.name}")
 def refit_model(run: Run, model: str, materials: Materials, components: list[Artifact], trained: Artifact) -> Artifact:
     """Trains on every split, with the settings that dev chose."""
 
@@ -115,15 +127,17 @@ def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: Tr
         from seqloom.models.neural.training import pick_device
 
         device = pick_device(job.device).type
-    with _reporting(name, curves, tracked) as report:
+    checkpoint = Checkpoint(resume_folder(folder))
+    with _reporting(name, curves, tracked, job.report) as report:
         started = time.perf_counter()
-        model = kind.learn(replace(job, report=report), settings)
-        seconds = time.perf_counter() - started
+        model = kind.learn(replace(job, report=report, checkpoint=checkpoint), settings)
+        seconds = time.perf_counter() - started + checkpoint.earlier_seconds
     model.save(folder / "model")
     _show_learning(model, curves, folder / "report")
     size = sum(path.stat().st_size for path in (folder / "model").rglob("*") if path.is_file())
     return {
         "train_seconds": seconds,
+        "resumed": checkpoint.earlier_seconds > 0,
         "device": device,
         "bytes": size,
         "digest": content_digest(folder / "model"),
@@ -134,15 +148,21 @@ def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: Tr
 
 
 @contextmanager
-def _reporting(name: str, curves: list[dict[str, float]], tracked: TrackedRun | None) -> Iterator[Report]:
+def _reporting(
+    name: str, curves: list[dict[str, float]], tracked: TrackedRun | None, watch: Report
+) -> Iterator[Report]:
     """Progress goes to the terminal and the Prefect UI, and each epoch's scores to MLflow."""
-    bar = create_progress_artifact(0, description=f"Training {name}")
+    bar = create_progress_artifact(0, f"training-{name}")
     updated = time.monotonic()
     logged = 0
 
-    def publish(done: float) -> None:
+    def publish(done: float | None) -> None:
         nonlocal updated, logged
-        update_progress_artifact(bar, 100 * done)  # type: ignore[arg-type]
+        if done is not None:
+            with suppress(httpx.HTTPError):  # no reason to lose the training
+                update_progress_artifact(
+                    bar, 100 * done, f"{done:.0%}  {display.scores_of(curves[-1]) if curves else ''}"
+                )  # type: ignore[arg-type]
         if tracked and curves[logged:]:
             tracked.log_curves(curves[logged:])
         updated, logged = time.monotonic(), len(curves)
@@ -153,14 +173,19 @@ def _reporting(name: str, curves: list[dict[str, float]], tracked: TrackedRun | 
             curves.append({"epoch": step.epoch, **step.metrics})
         if time.monotonic() - updated > _UI_SECONDS:
             publish(step.done)
+        watch(step)
 
     with display.progress_bar(name) as show:
-        yield report
+        try:
+            yield report
+        except Exception:
+            publish(done=None)
+            raise
     publish(1.0)
 
 
 def _show_learning(model: Predictor[Any], curves: list[dict[str, float]], report: Path) -> None:
-    from seqloom.tasks import plots
+    from seqloom.tasks.reports import plots
 
     report.mkdir()
     if curves:

@@ -113,3 +113,18 @@ def chinese():
         ["。"],
     ]
     return [[rng.choice(slot) for slot in slots] for _ in range(200)]
+
+
+@pytest.fixture(scope="session")
+def lesson():
+    """Writes sentences whose tags follow from the word alone, so a tagger is as good as the words that it has seen."""
+
+    def write(path, words, count=300, seed=0, tags="ABCD"):
+        rng, path = random.Random(seed), Path(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tag_of = {word: tags[random.Random(word).randrange(len(tags))] for word in words}
+        rows = ([f"词{word}\t{tag_of[word]}\n" for word in rng.choices(words, k=8)] for _ in range(count))
+        path.write_text("".join("".join(row) + "\n" for row in rows), "utf-8")
+        return path
+
+    return write

@@ -4,19 +4,21 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqloom.models.progress import Progress, Report, silent
+from seqloom.models.neural.checkpoints import Saver
+from seqloom.models.progress import Checkpoint, Progress, Report, silent
 from seqloom.settings.errors import InputError, SeqloomError
 
 Network = TypeVar("Network", bound=nn.Module)
 Trained = TypeVar("Trained", bound=nn.Module, contravariant=True)
 
+_MODULES = ("network", "averaged", "optimizer")
 _WARM_UP = 0.02  # share of training in which the learning rate rises; it then falls in a straight line
 _FINAL_RATE = 0.05
 _AVERAGE_EVERY = 4  # steps
@@ -69,6 +71,16 @@ class TrainingState(Generic[Network]):
     best_score: float = -math.inf
     best_epoch: int = 0
     best_weights: dict[str, Tensor] | None = None
+    loss: Tensor | float = 0.0  # summed over this epoch's tokens so far
+    tokens: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)  # each finished epoch's metrics
+
+    def dump(self) -> dict[str, Any]:
+        return {name: own.state_dict() if name in _MODULES else own for name, own in vars(self).items()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for name, own in saved.items():
+            getattr(self, name).load_state_dict(own) if name in _MODULES else setattr(self, name, own)
 
 
 def pick_device(name: str) -> torch.device:
@@ -85,7 +97,13 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def train(network: Network, course: Course[Network], schedule: Schedule, report: Report = silent) -> int:
+def train(
+    network: Network,
+    course: Course[Network],
+    schedule: Schedule,
+    report: Report = silent,
+    checkpoint: Checkpoint | None = None,
+) -> int:
     """Leaves `network` with its best weights on dev, or without dev its last. Returns the epoch they are from."""
     groups = [
         {"params": [p for name, p in network.named_parameters() if ("bias" in name) == is_bias], "weight_decay": decay}
@@ -97,31 +115,43 @@ def train(network: Network, course: Course[Network], schedule: Schedule, report:
         else torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     )
     state = TrainingState(network, copy.deepcopy(network) if schedule.average else network, optimizer)
+    saver = Saver(checkpoint, next(network.parameters()).device) if checkpoint else None
+    if saver and (saved := saver.load()):
+        state.restore(saved)
+        for epoch, metrics in enumerate(state.history, 1):
+            report(Progress(epoch / schedule.epochs, epoch, metrics))
+
+    def after_batch(step: Progress) -> bool | None:
+        if saver:
+            saver.save_if_due(state.dump)
+        return report(step)
+
     stopped = False
     while state.epoch < schedule.epochs and not stopped:
-        loss, stopped = _run_epoch(state, course, schedule, report)
-        state.epoch, state.batch, state.carried = state.epoch + 1, 0, None
+        stopped = _run_epoch(state, course, schedule, after_batch)
+        loss = float(state.loss) / state.tokens
+        state.epoch += 1
+        state.batch, state.carried, state.loss, state.tokens = 0, None, 0.0, 0
         with torch.no_grad():
             score, metrics = course.examine(state.averaged.eval()) or (state.epoch, {})
         if score > state.best_score:
-            state.best_score, state.best_epoch = score, state.epoch
+            state.best_score, state.best_epoch = float(score), state.epoch
             state.best_weights = copy.deepcopy(state.averaged.state_dict())
-        stopped |= bool(report(Progress(state.epoch / schedule.epochs, state.epoch, {"train_loss": loss, **metrics})))
+        state.history.append({"train_loss": float(loss), **metrics})
+        stopped |= bool(report(Progress(state.epoch / schedule.epochs, state.epoch, state.history[-1])))
         stopped |= state.epoch - state.best_epoch >= schedule.patience
     network.load_state_dict(state.best_weights or state.averaged.state_dict())
     network.eval().zero_grad()
     return state.best_epoch
 
 
-def _run_epoch(
-    state: TrainingState[Network], course: Course[Network], schedule: Schedule, report: Report
-) -> tuple[float, bool]:
-    """Returns the mean loss per token, and whether `report` asked to stop."""
+def _run_epoch(state: TrainingState[Network], course: Course[Network], schedule: Schedule, report: Report) -> bool:
+    """Returns whether `report` asked to stop."""
     parameters = list(state.network.train().parameters())
     device = parameters[0].device
     low_precision = schedule.precision == "auto" and _has_bfloat16(device)
     batches = course.batches(np.random.default_rng([schedule.seed, state.epoch]))
-    total, seen, stopped = torch.zeros((), device=device), 0, False
+    stopped = False
     while state.batch < len(batches) and not stopped:
         done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
         for group in state.optimizer.param_groups:
@@ -134,16 +164,16 @@ def _run_epoch(
         state.optimizer.step()
         state.batch = state.batch + 1
         state.steps = state.steps + 1
-        total = total + loss.detach()
-        seen = seen + tokens
+        state.loss = state.loss + loss.detach()
+        state.tokens = state.tokens + tokens
         if schedule.average and (state.steps % _AVERAGE_EVERY == 0 or state.batch == len(batches)):
             with torch.no_grad():
                 for mean, current in zip(state.averaged.parameters(), parameters, strict=True):
                     mean.lerp_(current, min(1.0, _AVERAGE_EVERY / (_AVERAGE_SPAN * state.steps)))
         stopped = bool(report(Progress(done, state.epoch)))
-    if not (total.isfinite() and all(parameter.sum().isfinite() for parameter in parameters)):
+    if not (math.isfinite(state.loss) and all(parameter.sum().isfinite() for parameter in parameters)):
         raise SeqloomError(f"Training diverged in epoch {state.epoch + 1}. Lower the model's learning_rate.")
-    return total.item() / seen, stopped
+    return stopped
 
 
 def _has_bfloat16(device: torch.device) -> bool:

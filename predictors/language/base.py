@@ -186,8 +186,13 @@ class LanguageModel(Predictor[OwnSettings]):
             raise InputError("There is no text to evaluate on.")
         log_probs, words = ragged.row_sums(self.read(stream, None)[0], offsets), sentences.words
         low, high = np.exp(ratio_interval(-log_probs, np.diff(offsets).astype(np.float64))).tolist()
-        characters = len(sentences) + int(
-            words.counts() @ np.array([len("".join(word.split())) for word in words.values], np.int64)
+        sizes = np.array([len("".join(word.split())) for word in words.values], np.int32)
+        tallies = pl.DataFrame(
+            {
+                "amount": -(log_probs + self._spelt(sentences, UNKNOWN)) / np.log(2),
+                "weight": 1.0 + ragged.row_sums(sizes[words.ids], sentences.offsets),
+                "unknown": ragged.row_sums(stream == UNKNOWN_ID, offsets) > 0,
+            }
         )
         scores = {"tokens": tokens, "oov_rate": float(np.mean(stream == UNKNOWN_ID))}
         scores |= {
@@ -195,10 +200,8 @@ class LanguageModel(Predictor[OwnSettings]):
             "perplexity_low": low,
             "perplexity_high": high,
         }
-        scores["bits_per_character"] = float(
-            -(log_probs + self._spelt(sentences, UNKNOWN)).sum() / np.log(2) / characters
-        )
-        return Evaluation(scores, "perplexity")
+        scores["bits_per_character"] = float(tallies["amount"].sum()) / float(tallies["weight"].sum())
+        return Evaluation(scores, "perplexity", tallies=tallies)
 
     def _after(self, prompt: str) -> State:
         """A character model also reads the space that a prompt ends with."""

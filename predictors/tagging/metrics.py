@@ -55,12 +55,14 @@ class Comparison(NamedTuple):
         )
         return rates.fill_nan(0.0).sort("label")
 
-    def f1_interval(self, offsets: Ints) -> Floats:
+    def tallies(self, offsets: Ints) -> pl.DataFrame:
+        """Each sentence's part in the numerator and the denominator of F1."""
+
         def per_sentence(starts: Ints) -> Floats:
             return np.diff(np.searchsorted(starts, offsets)).astype(np.float64)
 
         totals = per_sentence(self.gold.starts) + per_sentence(self.predicted.starts)
-        return ratio_interval(2 * per_sentence(self.gold.starts[self.found]), totals)
+        return pl.DataFrame({"amount": 2 * per_sentence(self.gold.starts[self.found]), "weight": totals})
 
 
 def compare(gold: Column, predicted: Column, offsets: Ints, as_spans: bool) -> Comparison:
@@ -92,12 +94,14 @@ def evaluate(gold: Sentences, predicted: Column, unknown: Flags, as_spans: bool)
     }
     scores["oov_accuracy"] = share(tokens.found[unknown])
     scores |= items.scores() if as_spans else by_label.select("precision", "recall", "f1").mean().row(0, named=True)
-    scores[f"{headline}_low"], scores[f"{headline}_high"] = items.f1_interval(gold.offsets).tolist()
+    tallies = items.tallies(gold.offsets)
+    scores[f"{headline}_low"], scores[f"{headline}_high"] = ratio_interval(*tallies.to_numpy().T).tolist()
     pairs = pl.DataFrame(
         {"token": tokens.gold.starts, "gold": _series(tokens.gold.types), "predicted": _series(tokens.predicted.types)}
     )
     confusion = pairs.group_by("gold", "predicted").len("count").sort("gold", "predicted")
-    return Evaluation(scores, headline, {"labels": by_label, "confusion": confusion, "errors": _errors(pairs, gold)})
+    tables = {"labels": by_label, "confusion": confusion, "errors": _errors(pairs, gold)}
+    return Evaluation(scores, headline, tables, tallies, Sentences(gold.words, gold.offsets, predicted))
 
 
 def share(flags: Flags) -> float | None:

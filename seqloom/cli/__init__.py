@@ -2,12 +2,13 @@
 
 import gc
 import os
+import signal
 import sys
 from typing import Any
 
 import click
 
-from seqloom.cli import applying, building, demo, refining
+from seqloom.cli import applying, building, demo, operating, refining
 from seqloom.settings.errors import SeqloomError
 
 
@@ -21,7 +22,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly
         except (SeqloomError, OSError) as error:
-            from seqloom.tasks.display import say
+            from seqloom.tasks.reports.display import say
 
             say(f"Error: {error}")
             ctx.exit(getattr(error, "exit_code", 1))
@@ -51,15 +52,19 @@ for command in (
     refining.filter,
     refining.mix,
     refining.export,
+    operating.up,
+    operating.promote,
+    operating.clean,
 ):
     cli.add_command(command)
 
 
 def main() -> None:
-    from seqloom.tasks.home import home_path
+    from seqloom.tasks.state.home import home_path
 
     if not os.environ.get("PREFECT_API_URL"):
         os.environ["PREFECT_HOME"] = str(home_path() / "prefect")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # lets a run record that it was stopped
     gc.set_threshold(200_000, 20, 100)  # imports and results make many objects, and hardly any garbage
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:

@@ -12,9 +12,13 @@ from seqloom.cli import options
 
 
 def _load(path: str, typed: dict[str, Any], task: str | None = None) -> Any:
+    from seqloom.api import locate
     from seqloom.predictors import registry
 
-    return registry.load_for(task, str(click.get_current_context().info_name), path, typed.pop("tokenizer", None))
+    tokenizer = typed.pop("tokenizer", None)
+    return registry.load_for(
+        task, str(click.get_current_context().info_name), locate(path), tokenizer and locate(tokenizer)
+    )
 
 
 def _stream(pieces: Iterable[str]) -> None:
@@ -26,7 +30,7 @@ def _stream(pieces: Iterable[str]) -> None:
 def _for_terminal(text: str) -> str:
     if not sys.stdout.isatty():
         return text
-    from seqloom.tasks.display import plain
+    from seqloom.tasks.reports.display import plain
 
     return "\t".join(map(plain, text.split("\t")))
 
@@ -50,7 +54,7 @@ def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -
                 found.scores | {name: table.to_dicts() for name, table in found.tables.items() if name != "forecasts"}
             )
         )
-    from seqloom.tasks import display
+    from seqloom.tasks.reports import display
 
     screen = display.console()
     if "labels" in found.tables:
@@ -118,11 +122,10 @@ def score(model: str, file: str, per_token: bool, **typed: Any) -> None:
     Prints a JSON object per line. Logarithms are natural, and tokens include one end mark. Without FILE, standard
     input is read.
     """
-    from seqloom.predictors.files import json_line, score_file
+    from seqloom.predictors.files import score_lines
     from seqloom.settings.data import Reading
 
-    blocks = score_file(_load(model, typed, "lm"), Path(file), Reading.parse(options.given(typed)), per_token)
-    _stream("".join(json_line(line.to_dict()) for line in block) for block in blocks)
+    _stream(score_lines(_load(model, typed, "lm"), Path(file), Reading.parse(options.given(typed)), per_token))
 
 
 @click.command()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     help="lm: laplace, kneser-ney, window, rnn, gru, mix. tag and segment: hmm, maxent, crf, bigru-crf. "
     "forecast: window, rnn, gru.",
 )
-@click.option("--name", metavar="NAME", help="The MLflow experiment. Default: the source's name.")
+@click.option("--name", metavar="NAME", help="Register the best model under this name. It also names the experiment.")
 @options.configured()
 @click.option("--device", metavar="auto|cpu|cuda", help="Where neural models train. auto takes a GPU if there is one.")
 @click.option("--force", is_flag=True, help="Recompute every stage, stored or not.")
@@ -47,12 +47,14 @@ def train(config: str | None, assignments: tuple[str, ...], as_json: bool, **typ
 
 
 def show_leaderboard(result: "RunResult") -> None:
-    from seqloom.tasks import display, results
+    from seqloom.tasks import results
+    from seqloom.tasks.reports import display
 
     screen = display.console()
     screen.print(display.table(f"Leaderboard: {result.name}", *results.leaderboard(result.models, result.headline)))
     for name, model in result.models.items():
         screen.print(display.plain(f"{name}: {model.path}"), soft_wrap=True)
+    screen.print(display.plain(f"report: {result.report}"), soft_wrap=True)
 
 
 @click.command()
@@ -71,7 +73,7 @@ def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **t
     found = api.inspect(config=load_config(config, options.given(typed), assignments))
     if as_json:
         return click.echo(json.dumps(found))
-    from seqloom.tasks import display
+    from seqloom.tasks.reports import display
 
     screen = display.console()
     labels = found.pop("labels")

@@ -20,7 +20,7 @@ def demo() -> None:
     """
     from seqloom import api
     from seqloom.predictors.registry import load
-    from seqloom.tasks import display
+    from seqloom.tasks.reports import display
 
     treebank = _treebank()
     display.say("Taggers, on Google's Turkish Web Treebank (Apache-2.0)")
@@ -57,7 +57,7 @@ def _reference_text() -> Path:
     import re
     from pydoc_data.topics import topics
 
-    from seqloom.tasks.home import home_folder
+    from seqloom.tasks.state.home import home_folder
 
     paragraphs = (" ".join(own.split()) for _, text in sorted(topics.items()) for own in text.split("\n\n"))
     prose = (

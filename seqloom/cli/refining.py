@@ -23,7 +23,7 @@ def filter(model: str, source: tuple[str, ...], out: str, as_json: bool, **typed
     gibberish does not pass. Run it again to resume, or to cut elsewhere without scoring again.
     """
     from seqloom import api
-    from seqloom.tasks import display
+    from seqloom.tasks.reports import display
 
     summary = api.filter(model, source, out, **options.given(typed))
     if as_json:
@@ -48,7 +48,7 @@ def mix(model: tuple[str, ...], out: str, as_json: bool, **typed: Any) -> None:
       seqloom mix domain/ general.arpa --dev dev.txt --out both.arpa --max-ngrams 2000000
     """
     from seqloom import api
-    from seqloom.tasks import display
+    from seqloom.tasks.reports import display
 
     found = api.mix(model, out, **options.given(typed))
     if as_json:
@@ -66,6 +66,6 @@ def export(model: str, out: str) -> None:
 
     OUT is an ARPA file if it ends in .arpa, or .arpa.gz for a compressed one. MODEL may be one too.
     """
-    from seqloom.predictors import registry
+    from seqloom import api
 
-    registry.load(model).save(out)
+    api.load(model).save(out)

@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 import seqloom
-from seqloom.tasks import tracking
-from seqloom.tasks.prefect_server import embedded_server
+from seqloom.tasks.servers.prefect_server import embedded_server
+from seqloom.tasks.tracking import writer as tracking
 
 SETTINGS = {"models": ["hmm", "crf"], "crf": {"epochs": 3}, "name": "toy"}
 
@@ -65,10 +65,14 @@ def test_mlflow_has_a_parent_and_a_child_per_model(first, client):
         child.data.params["epochs"] == "3"
         and child.data.metrics["test_accuracy"] == first.models["crf"].test["accuracy"]
     )
+    other = client.get_run(first.models["hmm"].run_id).data
+    assert other.params.keys() == child.data.params.keys() and other.params["epochs"] == "-"
+    assert other.metrics.keys() == {name for name in child.data.metrics if not name.startswith("curve/")}
+    assert min(other.metrics[name] for name in ("model_bytes", "train_seconds", "predict_tokens_per_second")) > 0
     assert child.data.metrics["test_f1/PRP.24..2c."] == 1
     assert [point.step for point in client.get_metric_history(child.info.run_id, "curve/dev_accuracy")] == [1, 2, 3]
     assert len({own.dataset.digest for own in child.inputs.dataset_inputs}) == 3
-    assert {"zipf.png", "top-ngrams.json", "leaderboard.json"} <= {
+    assert {"zipf.png", "top-ngrams.json", "leaderboard.json", "report.html", "data-report.json"} <= {
         own.path for own in client.list_artifacts(first.run_id)
     }
     shown = {"curves.png", "features.json", "features.svg", "transitions.svg", "test-confusion.svg", "test-errors.json"}
@@ -92,21 +96,10 @@ def test_a_one_shot_process_leaves_every_task_in_prefects_database(corpus, home)
     with closing(sqlite3.connect(home / "prefect" / "prefect.db")) as database:
         tasks = dict(database.execute("select name, state_type from task_run where flow_run_id = ?", [flow_run]))
         artifacts = database.execute("select key, type from artifact where flow_run_id = ?", [flow_run]).fetchall()
-    names = "ingest toy.conllu,tokenize toy.conllu,vocabulary,count n-grams,n-gram statistics,"
-    names += "learn tokenizer,train hmm,evaluate hmm,record hmm,compare"
+    names = "ingest toy.conllu,tokenize toy.conllu,survey toy.conllu,data report of once,vocabulary of once,"
+    names += "count n-grams of toy.conllu,n-gram statistics of once,learn tokenizer of once,train hmm on once,"
+    names += "evaluate hmm on once,record hmm of once,compare models of once,promote hmm as once,report on once"
     assert tasks == dict.fromkeys(names.split(","), "COMPLETED") and ("leaderboard", "table") in artifacts
-
-
-def test_two_runs_at_once_in_a_new_home_both_finish_and_share_their_work(corpus, tmp_path, monkeypatch):
-    monkeypatch.setenv("SEQLOOM_HOME", str(tmp_path / "home"))
-    arguments = [sys.executable, "-P", "-m", "seqloom", "train", corpus, "--models", "hmm", "--json"]
-    processes = [subprocess.Popen(arguments, stdout=subprocess.PIPE) for _ in range(2)]
-    results = [json.loads(process.communicate()[0]) for process in processes]
-    assert results[0]["models"]["hmm"]["test"] == results[1]["models"]["hmm"]["test"]
-    assert sorted(stage["cached"] for own in results for stage in own["stages"] if stage["name"] == "train:hmm") == [
-        False,
-        True,
-    ]
 
 
 def test_the_embedded_server_answers_only_its_own_client(first, home):
@@ -121,7 +114,7 @@ def test_the_embedded_server_answers_only_its_own_client(first, home):
 
 def test_a_failing_model_lets_the_others_finish(corpus, client, monkeypatch):
     monkeypatch.setattr(seqloom.MaxEnt, "_learn", lambda *_: 1 / 0)
-    with pytest.raises(seqloom.SeqloomError, match="Training maxent failed: division by zero"):
+    with pytest.raises(seqloom.SeqloomError, match="^Training maxent failed: division by zero$"):
         seqloom.train(corpus, models="maxent,hmm", name="failing")
     runs = client.search_runs([tracking.open_experiment("failing")[1]])
     assert sorted(run.info.status for run in runs) == ["FAILED", "FAILED", "FINISHED"]
@@ -193,11 +186,28 @@ def test_changing_a_gazetteers_content_retrains(corpus, file):
         assert "train:crf" in recomputed(found)
 
 
-def test_prefect_yaml_names_a_flow_and_parameters_that_fit():
-    import yaml
-    from prefect.utilities.importtools import import_object
+def test_one_more_file_among_a_hundred_costs_one_shard(toy, file, tmp_path, monkeypatch, home):
+    monkeypatch.setattr("seqloom.tasks.plan.SHARD_BYTES", 3000)
+    for number in range(100):
+        file("\n".join(f"{line} {number}" for line in toy.lines[4 * number : 4 * number + 4]), f"many/{number}.txt")
+    seqloom.train(tmp_path / "many", models="laplace")
+    stages = ("ingest", "tokenize", "survey", "count")
+    before = [len(list((home / "artifacts" / stage).glob("[!.]*"))) for stage in stages]
+    file("\n".join(toy.lines[:9]), "many/50b.txt")
+    seqloom.train(tmp_path / "many", models="laplace")
+    assert [len(list((home / "artifacts" / stage).glob("[!.]*"))) - 1 for stage in stages] == before
 
-    for deployment in yaml.safe_load((Path(__file__).parents[2] / "prefect.yaml").read_text())["deployments"]:
-        flow = import_object(deployment["entrypoint"])
-        assert flow.validate_parameters(deployment["parameters"])["config"].source
-        assert "bigru-crf" in json.dumps(flow.parameters.model_dump())
+
+def test_the_data_report_tells_of_faults_and_drift(toy, file, tmp_path, capsys, client):
+    file(toy.conll() + "Oslo PROPN B-ORG\n\nOslo PROPN B-LOC\n\nsaw VERB O\nYork PROPN I-LOC\n\n", "report/train.conll")
+    file(toy.conll().split("\n\n")[0] + "\n\nMay PROPN B-DATE\n", "report/dev.conll")
+    seqloom.train(tmp_path / "report", models="hmm", test="none")
+    told = capsys.readouterr().err
+    last = toy.conll().count("\n")
+    assert f"with other labels: 2 ({tmp_path}/report/train.conll, line {last + 1}; " in told
+    assert f"conlleval reads them: 1 ({tmp_path}/report/train.conll, line {last + 5})" in told
+    assert "dev: sentences that are also in an earlier split, which flatters the scores: 1" in told
+    assert "dev: labels that training lacks: B-DATE." in told and "since the last run" not in told
+    file("June PROPN B-DATE\n\n" * 300, "report/train-more.conll")
+    seqloom.train(tmp_path / "report", models="hmm", test="none")
+    assert "+300 sentences; +300 tokens; new labels B-DATE; the mix of labels has shifted by" in capsys.readouterr().err

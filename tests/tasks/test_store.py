@@ -5,7 +5,7 @@ import pytest
 
 from seqloom.settings.config import Config
 from seqloom.tasks.plan import make_plan
-from seqloom.tasks.store import Store
+from seqloom.tasks.state.store import Store
 
 
 def build(folder):

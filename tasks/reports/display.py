@@ -37,6 +37,10 @@ def cell(value: Any) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def scores_of(metrics: dict[str, float]) -> str:
+    return "  ".join(f"{name} {cell(value)}" for name, value in metrics.items())
+
+
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     made = Table(title=Text(plain(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
     rows = list(rows)
@@ -67,7 +71,7 @@ def progress_bar(label: str) -> Iterator[Callable[[Progress], None]]:
 
         def show(step: Progress) -> None:
             nonlocal tenths
-            scores = "  ".join(f"{name} {cell(value)}" for name, value in step.metrics.items())
+            scores = scores_of(step.metrics)
             bar.update(
                 task, total=1, completed=step.done, description=f"epoch {step.epoch}  {scores}" if scores else None
             )

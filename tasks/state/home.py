@@ -1,7 +1,9 @@
 """Where state lives."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
 
 from seqloom.settings.errors import InputError
 
@@ -23,3 +25,21 @@ def home_folder(name: str) -> Path:
             home, None, f"{error.strerror}. Set SEQLOOM_HOME to a folder that can be written."
         ) from None
     return home / name
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Readers see the old content or the new, even if the disk fills up."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        scratch.write_text(json.dumps(value), "ascii")
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -6,14 +6,12 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from seqloom.settings.base import Settings
-from seqloom.settings.errors import InputError
 
 _MANIFEST = "manifest.json"
 Facts = dict[str, Any]
@@ -38,29 +36,15 @@ def digest_of(inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=plain).encode()).hexdigest()[:32]
 
 
-def content_digest(path: Path) -> str:
-    """Of a file's bytes, or of all the files in a folder."""
-    if path.is_dir():
-        return digest_of({child.name: content_digest(child) for child in path.iterdir()})
-    try:
-        status = path.stat()
-        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        # Clocks tick coarsely, so a file that has only just been written may change again under the same stamp.
-        is_settled = time.time() - status.st_ctime > 2
-        return (_file_digest if is_settled else _file_digest.__wrapped__)(path.resolve(), stamp)
-    except OSError as error:
-        raise InputError.at(path, None, f"{error.strerror}. Check the path.") from None
-
-
-@lru_cache(maxsize=1 << 16)
-def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+def resume_folder(building: Path) -> Path:
+    """Where a build keeps what a later attempt can go on from. It is removed when the artifact is complete."""
+    return building.with_suffix(".resume")
 
 
 class Store:
-    def __init__(self, root: Path, force: bool = False) -> None:
-        self.root, self.force = root, force
+    def __init__(self, root: Path, force: bool = False, pin: Callable[[str], None] | None = None) -> None:
+        """`pin` is told of each artifact before it is used."""
+        self.root, self.force, self.pin = root, force, pin
         self.used: list[Artifact] = []
 
     def get(self, stage: str, inputs: Any, build: Callable[[Path], Facts]) -> Artifact:
@@ -70,6 +54,8 @@ class Store:
         """
         key, started = digest_of([stage, inputs]), time.perf_counter()
         path = self.root / stage.partition(":")[0] / key
+        if self.pin:
+            self.pin(f"{path.parent.name}/{key}")
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{key}.lock")):
             is_stale = self.force and all(earlier.key != key for earlier in self.used)
@@ -103,6 +89,7 @@ def _write(path: Path, build: Callable[[Path], Facts]) -> Facts:
         (scratch / _MANIFEST).write_text(manifest)
         shutil.rmtree(path, ignore_errors=True)
         scratch.rename(path)
+        shutil.rmtree(resume_folder(scratch), ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return json.loads(manifest)["facts"]  # type: ignore[no-any-return]

@@ -11,18 +11,23 @@ import polars as pl
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from seqloom.tasks.display import plain
+from seqloom.tasks.reports.display import plain
 
 _MOST_LABELS, _MOST_PANELS, _BARS = 60, 24, 8
 
 
 @contextmanager
 def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
-    with rc_context({"svg.fonttype": "none", "text.parse_math": False}), warnings.catch_warnings():
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout|Matplotlib currently")
         figure = Figure((width, height))
         yield figure
         figure.savefig(path, bbox_inches="tight")
+
+
+def _literal(text: str) -> str:
+    """Between dollar signs, Matplotlib would read a formula."""
+    return plain(text).replace("$", r"\$")
 
 
 def zipf(tables: list[pl.DataFrame], path: Path) -> None:
@@ -82,8 +87,8 @@ def heat_map(cells: pl.DataFrame, title: str, path: Path, **style: Any) -> None:
     with _figure(path, 3 + len(columns) / 4, 2 + len(rows) / 4) as figure:
         axes = figure.subplots()
         figure.colorbar(axes.imshow(grid, **style), shrink=0.7)
-        axes.set_xticks(range(len(columns)), map(plain, columns), rotation=90)
-        axes.set_yticks(range(len(rows)), map(plain, rows))
+        axes.set_xticks(range(len(columns)), map(_literal, columns), rotation=90)
+        axes.set_yticks(range(len(rows)), map(_literal, rows))
         axes.set(ylabel=cells.columns[0], xlabel=cells.columns[1], title=title)
 
 
@@ -98,5 +103,5 @@ def strongest_features(features: pl.DataFrame, path: Path) -> None:
             range(len(shown)), shown["weight"], color=[f"C{labels.index(label) % 10}" for label in shown["label"]]
         )
         for place, (label, feature, _) in enumerate(shown.iter_rows()):
-            axes.text(0, place, plain(f"{label}:  {feature[:60]} "), ha="right", va="center", size=8)
+            axes.text(0, place, _literal(f"{label}:  {feature[:60]} "), ha="right", va="center", size=8)
         axes.set(yticks=[], ylim=(len(shown), -1), xlabel="weight", title="Strongest features")

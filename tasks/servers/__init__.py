@@ -1,0 +1,1 @@
+"""The processes behind a run and behind `seqloom up`."""

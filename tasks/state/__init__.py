@@ -1,0 +1,1 @@
+"""What the home holds: artifacts, and a record of each run."""
