@@ -28,7 +28,9 @@ def describe(field):
     literal = next((own for own in (field.annotation, *get_args(field.annotation)) if get_origin(own) is Literal), None)
     choices = f" One of {', '.join(get_args(literal))}." if literal else ""
     value = str(field.default).lower() if isinstance(field.default, bool) else field.default
-    return f"| {'' if value in (None, []) else f'`{value}`'} | {field.description.replace('|', '&#124;')}{choices} |"
+    return (
+        f"| {'' if value in (None, [], {}) else f'`{value}`'} | {field.description.replace('|', '&#124;')}{choices} |"
+    )
 
 
 def page():

@@ -33,8 +33,9 @@ def train(config: Config) -> RunResult:
             verdict = promote(run, materials, ranking.entrants[0])
             result = report(run, materials, ranking, verdict, trials, [*failures])
         if failures:
+            others = [f"The other models are recorded: {result.report}"] if entrants else []
             is_input = all(isinstance(error, InputError) for error in failures.values())
-            raise (InputError if is_input else SeqloomError)("\n".join(failures))
+            raise (InputError if is_input else SeqloomError)("\n".join([*failures, *others]))
     return replace(result, chosen=chosen)
 
 

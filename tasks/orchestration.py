@@ -75,6 +75,12 @@ def one_shot(server: PrefectServer | None) -> Iterator[None]:
         _watchers.append(started := set[UUID]())
         try:
             yield
+        except httpx.HTTPError as error:
+            advice = f"Check that the disk has room, and see {server.log}." if server else "Check PREFECT_API_URL."
+            cause = f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
+            raise SeqloomError(
+                f"Prefect's server cannot record the run ({cause}). {advice} The next run goes on from here."
+            ) from None
         finally:
             _watchers.remove(started)
             EventsWorker.drain_all()

@@ -2,17 +2,17 @@
 
 import os
 import socket
+import sys
 import threading
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from seqloom.settings.errors import SeqloomError
 from seqloom.tasks.servers.addresses import HOST
 from seqloom.tasks.servers.children import Child
+from seqloom.tasks.state.home import opening
 
 
 class Server(Child):
@@ -64,7 +64,7 @@ def _guarded(app: Any, closed: str | None) -> Any:
     return guard
 
 
-def serve(app: Any, port: int, closed: str | None = None) -> None:
+def serve(app: Any, port: int, database: Path, closed: str | None = None) -> None:
     """Prints the port once it answers; 0 takes a free one. Paths that contain `closed` are refused."""
     import uvicorn
 
@@ -73,11 +73,12 @@ def serve(app: Any, port: int, closed: str | None = None) -> None:
 
     class Announcing(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-            with FileLock("starting.lock"):  # the first start creates the tables
+            with opening(database):
                 await super().startup(sockets)
-            if self.started:
-                print(listener.getsockname()[1], flush=True)
-                os.dup2(2, 1)  # nobody reads the pipe any more
+                if not self.started:
+                    sys.exit(1)
+            print(listener.getsockname()[1], flush=True)
+            os.dup2(2, 1)  # nobody reads the pipe any more
 
     def end_with_parent() -> None:
         os.read(0, 1)

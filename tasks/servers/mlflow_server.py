@@ -34,7 +34,7 @@ def _serve(port: int) -> None:
     from mlflow.server.fastapi_app import create_fastapi_app
 
     # MLflow's assistant runs commands on this machine, and this server has no password.
-    loopback.serve(create_fastapi_app(), port, closed="/mlflow/assistant")
+    loopback.serve(create_fastapi_app(), port, home_folder("mlflow") / "mlflow.db", closed="/mlflow/assistant")
 
 
 if __name__ == "__main__":

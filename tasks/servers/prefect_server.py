@@ -69,7 +69,7 @@ def _serve(port: int) -> None:
 
     # The server would fetch these lists from the internet. Without an address it reads its own copies.
     collections.KNOWN_VIEWS.update(dict.fromkeys(collections.KNOWN_VIEWS, ""))
-    loopback.serve(create_app(ephemeral=not port, final=True), port)
+    loopback.serve(create_app(ephemeral=not port, final=True), port, Path.cwd() / "prefect.db")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ def clean(keep: int | None = None, name: str | None = None, dry_run: bool = Fals
             for record in every
             if record.unsettled.exists() and (not claims.enter_context(record.claimed()) or record.outbox)
         ]
-        needed, used, dropped = set[str]().union(*(record.pins() for record in busy)), set[str](), list[Record]()
+        needed, used = set[str]().union(*(record.pins() for record in busy)), set[str]()
+        groups = list[tuple[list[Record], list[Record], int]]()
         for own_name in dict.fromkeys(record.name for record in every):
             own = [record for record in every if record.name == own_name]
             if name not in (None, own_name):
@@ -36,9 +37,11 @@ def clean(keep: int | None = None, name: str | None = None, dry_run: bool = Fals
             kept = [*[record for record in own if record.outcome == "finished"][-count:], own[-1]]
             needed |= _needed_by(kept)
             used.update(*(record.pins() for record in own))
-            dropped += _drop(own, [*kept, *busy], count, freed, dry_run)
-        _free_tracked_files(dropped, [record for record in every if record not in dropped], freed, dry_run)
-        _free_artifacts(needed, used if name else None, freed, dry_run)
+            groups.append((own, [*kept, *busy], count))
+        _free_artifacts(needed, used if name else None, freed, dry_run)  # first, since on a full disk MLflow needs room
+        with connection.reaching():
+            dropped = [record for group in groups for record in _drop(*group, freed, dry_run)]
+            _free_tracked_files(dropped, [record for record in every if record not in dropped], freed, dry_run)
         for record in () if dry_run else dropped:
             record.is_dropped = True
             record.save()

@@ -2,8 +2,12 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from seqloom.settings.errors import InputError
 
@@ -25,6 +29,19 @@ def home_folder(name: str) -> Path:
             home, None, f"{error.strerror}. Set SEQLOOM_HOME to a folder that can be written."
         ) from None
     return home / name
+
+
+@contextmanager
+def opening(database: Path) -> Iterator[None]:
+    """Its first use creates its tables. If that is cut short, the next use starts afresh."""
+    unfinished = database.with_suffix(".creating")
+    with FileLock(database.with_suffix(".lock")):
+        if unfinished.exists() or not database.exists():
+            unfinished.touch()
+            for ending in ("", "-wal", "-shm", "-journal"):
+                Path(f"{database}{ending}").unlink(missing_ok=True)
+        yield
+        unfinished.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

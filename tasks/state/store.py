@@ -1,7 +1,9 @@
 """The artifact store. An artifact is named by what made it, complete once its manifest is there, and never changed."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -90,6 +92,11 @@ def _write(path: Path, build: Callable[[Path], Facts]) -> Facts:
         shutil.rmtree(path, ignore_errors=True)
         scratch.rename(path)
         shutil.rmtree(resume_folder(scratch), ignore_errors=True)
+    except Exception as error:
+        if os.strerror(errno.ENOSPC) not in f"{error} {error.__context__}":  # each library has its own kind of error
+            raise
+        advice = "Make room, as with `seqloom clean`. The next run goes on from here"
+        raise OSError(f"The disk of {path.parents[1]} is full. {advice}.") from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return json.loads(manifest)["facts"]  # type: ignore[no-any-return]

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from seqloom.settings.errors import SeqloomError
-from seqloom.tasks.state.home import home_folder, home_path
+from seqloom.tasks.state.home import home_folder, home_path, opening
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,14 +41,14 @@ def redacted(text: str) -> str:
 def connect() -> "MlflowClient":
     from mlflow import MlflowClient
 
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # its errors are raised too, and told once by us
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", _RETRIES)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     if uri := external_uri():
         return MlflowClient(uri, uri)
-    with FileLock(home_folder("mlflow") / "starting.lock"):  # the first use creates the tables
+    with opening(home_folder("mlflow") / "mlflow.db"):
         return MlflowClient(tracking_uri(), tracking_uri())
 
 

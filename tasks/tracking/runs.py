@@ -121,7 +121,8 @@ class TrackedRun:
     def url(self, page: str = "") -> str | None:
         if not (address := self.id and mlflow_ui()):
             return None
-        return f"{address}/#/experiments/{self.tracker.writer.experiment}/runs/{self.id}{page}?workflowType=machine_learning"
+        path = f"experiments/{self.tracker.writer.experiment}/runs/{self.id}{page}"
+        return f"{address}/#/{path}?workflowType=machine_learning"
 
     def log(
         self, params: Mapping[str, Any] = {}, metrics: Mapping[str, Any] = {}, tags: Mapping[str, str] = {}

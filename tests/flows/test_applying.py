@@ -9,7 +9,7 @@ import seqloom
 def test_a_folder_is_answered_once_per_model_and_bad_files_stop_nothing(toy, file, tmp_path):
     seqloom.train(file(toy.conllu(), "toy.conllu"), models="hmm", name="batch")
     (
-        file("The dog saw Oslo.\n\nA cat walks.\n", "inbox/a.txt"),
+        file("The dog saw Oslo.\n\na cat saw Oslo.\n", "inbox/a.txt"),
         file(gzip.compress(b"the bird\n"), "inbox/deep/b.txt.gz"),
     )
     out = tmp_path / "inbox/out"

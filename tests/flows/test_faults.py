@@ -42,7 +42,7 @@ def test_after_kills_and_a_full_disk_the_run_ends_as_an_undisturbed_one(site, le
     (run := train(site, *options)).until(lambda: checkpoints(site)[0].stat().st_mtime_ns != saved)
     for process in run.survivors():  # from now on every write fails, the Prefect server's too
         process.rlimit(psutil.RLIMIT_FSIZE, (0, 0))
-    assert run.end() == 1 and "Error: " in run.said and "Traceback" not in run.said
+    assert run.end() == 1 and "disk has room" in run.said and "Traceback" not in run.said, run.said
 
     (run := train(site, *options)).until("resumed from a checkpoint")
     run.end(signal.SIGKILL)

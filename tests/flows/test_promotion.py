@@ -47,7 +47,7 @@ def test_only_a_clearly_better_model_becomes_champion_and_a_rollback_holds(lesso
 def test_sentences_that_either_model_trained_on_do_not_count(lesson, tmp_path):
     old, new = lesson(tmp_path / "old.conll", range(300)), lesson(tmp_path / "new.conll", range(300, 600))
     seqloom.train(old, dev="none", name="leak", **TAGGER)
-    for dev in (old, new):
+    for dev in (old, lesson(tmp_path / "copy.conll", range(300, 600))):
         found = seqloom.train(new, dev=dev, name="leak", **TAGGER).promotion
         assert found.champion == 1 and "too little dev data that neither has trained on" in found.reason
 
@@ -76,7 +76,7 @@ def test_a_name_keeps_its_task_and_labels(toy, lesson, file, tmp_path, home):
 
 def test_a_smaller_vocabulary_or_plainer_text_never_wins_by_itself(file):
     rng = random.Random(0)
-    words = [f"W{number}" for number in range(4000)]
+    words = [f"w{number}" for number in range(4000)]
     text = file("\n".join(" ".join(rng.choices(words, [1 / (n + 1) for n in range(4000)], k=9)) for _ in range(1500)))
     given = {"name": "words", "models": "kneser-ney", "tokenizer": "whitespace"}
     first = seqloom.train(text, **given, kneser_ney={"order": 2}).models["kneser-ney"]
@@ -89,7 +89,12 @@ def test_a_smaller_vocabulary_or_plainer_text_never_wins_by_itself(file):
 def test_better_language_models_segmenters_and_forecasters_win(toy, chinese, file):
     series = file("".join(f"{day % 7 + random.Random(day).random()}\n" for day in range(600)), "series.csv")
     for source, task, weak, strong in (
-        (file("\n".join(toy.lines)), "lm", {"models": "laplace", "laplace": {"order": 1}}, {"models": "kneser-ney"}),
+        (
+            file("\n".join(toy.lines[1:] + [f"the {n} saw" for n in range(900)])),
+            "lm",
+            {"models": "laplace", "laplace": {"order": 1}},
+            {"models": "kneser-ney"},
+        ),
         (
             series,
             "forecast",

@@ -114,7 +114,7 @@ def test_the_embedded_server_answers_only_its_own_client(first, home):
 
 def test_a_failing_model_lets_the_others_finish(corpus, client, monkeypatch):
     monkeypatch.setattr(seqloom.MaxEnt, "_learn", lambda *_: 1 / 0)
-    with pytest.raises(seqloom.SeqloomError, match="^Training maxent failed: division by zero$"):
+    with pytest.raises(seqloom.SeqloomError, match=r"^Training maxent failed: division by zero\nThe other models"):
         seqloom.train(corpus, models="maxent,hmm", name="failing")
     runs = client.search_runs([tracking.open_experiment("failing")[1]])
     assert sorted(run.info.status for run in runs) == ["FAILED", "FAILED", "FINISHED"]

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +15,16 @@ import pytest
 
 MARKUP = "<img/src=x/onerror=alert(1)>[a](http://elsewhere.example)|**$x$"
 CONFIG = "name: {0}\nsource: corpus/\ndev: dev.conll\ntest: none\nmodels: [hmm, crf]\nquiet_seconds: 1\n"
+
+
+def post(url, body, auth=None):
+    """On SQLite, Prefect's server asks its clients to come again while another one is writing."""
+    for _ in range(20):
+        if (answer := httpx.post(url, json=body, auth=auth, trust_env=False, timeout=60)).status_code != 503:
+            break
+        time.sleep(0.5)
+    assert answer.is_success, answer.text
+    return answer.json()
 
 
 class Up:
@@ -25,10 +36,7 @@ class Up:
         self.secret = (site.home / "prefect/secret").read_text().strip()
 
     def post(self, path, **body):
-        answer = httpx.post(
-            f"{self.prefect}/api{path}", json=body, auth=tuple(self.secret.split(":")), trust_env=False, timeout=60
-        )
-        return answer.raise_for_status().json()
+        return post(f"{self.prefect}/api{path}", body, tuple(self.secret.split(":")))
 
     def start(self, deployment, **body):
         (key,) = self.site.query("prefect", "select id from deployment where name = ?", deployment)
@@ -131,9 +139,8 @@ def test_two_tabs_and_the_report_explain_the_night(up):
             page.get_by_role("link", name=name).get_attribute("href")
             for name in ("crf in MLflow", "hmm in MLflow", "The full report")
         ]
-        page.goto(
-            f"{up.prefect}/deployments/deployment/{site.query('prefect', 'select id from deployment where name = ?', 'pos')[0]}/run"
-        )
+        (deployment,) = site.query("prefect", "select id from deployment where name = 'pos'")
+        page.goto(f"{up.prefect}/deployments/deployment/{deployment}/run")
         expect(page.get_by_text("Training files, folders or globs.")).to_be_visible()
 
         page.goto(links[0])
@@ -203,7 +210,9 @@ def test_prefect_yaml_deploys_to_a_teams_own_server(site, lesson):
     (site.folder / "inbox").mkdir(), (site.folder / "inbox/new.txt").write_text("词1 词2\n", "utf-8")
     text = (Path(__file__).parents[2] / "prefect.yaml").read_text()
     (site.folder / "prefect.yaml").write_text(
-        text.replace("trials: 20", "trials: 2").replace("keep: 10", "models: hmm").replace("* * *", "29 2 *")
+        text.replace("trials: 20", "trials: 2")
+        .replace("keep: 10", "models: [hmm]")
+        .replace(' * * *"', ' * * *", active: false')
     )
     port = site.free_port()
     site.environment |= {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_HOME": str(site.folder / "team")}
@@ -221,7 +230,8 @@ def test_prefect_yaml_deploys_to_a_teams_own_server(site, lesson):
     with httpx.Client(base_url=site.environment["PREFECT_API_URL"], trust_env=False, timeout=60) as web:
         for name in ("seqloom-train/retrain", "seqloom-train/sweep", "seqloom-apply/apply"):
             deployment = web.get(f"/deployments/name/{name}").json()["id"]
-            run = f"/flow_runs/{web.post(f'/deployments/{deployment}/create_flow_run', json={}).json()['id']}"
-            server.until(lambda run=run: web.get(run).json()["end_time"])
+            created = post(f"{web.base_url}deployments/{deployment}/create_flow_run", {})
+            run = f"/flow_runs/{created['id']}"
+            server.until(lambda run=run: web.get(run).json().get("end_time"))
             assert web.get(run).json()["state_type"] == "COMPLETED", web.get(run).json()["state"]
     assert json.loads((site.folder / "tagged/new.txt.jsonl").read_text("utf-8"))["tags"]
