@@ -94,7 +94,8 @@ def _promote(run: Run, materials: Materials, best: Entrant, models: Registry) ->
 def _register(run: Run, materials: Materials, best: Entrant, models: Registry) -> "ModelVersion":
     """A version carries what a later contest needs: what it has seen, and of a refit the model that never saw dev."""
     client = models.client
-    logged = client.get_logged_model(client.get_run(best.tracked.id).outputs.model_outputs[0].model_id)
+    uri = client.get_run(best.tracked.id).data.tags["seqloom.model_uri"]
+    logged = client.get_logged_model(uri.removeprefix("models:/"))
     with tempfile.TemporaryDirectory(dir=run.record.folder) as scratch:
         (folder := Path(scratch, JUDGING)).mkdir()
         evidence.seen_by(run, materials).write_parquet(folder / evidence.SEEN)

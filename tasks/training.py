@@ -152,7 +152,7 @@ def _reporting(
     name: str, curves: list[dict[str, float]], tracked: TrackedRun | None, watch: Report
 ) -> Iterator[Report]:
     """Progress goes to the terminal and the Prefect UI, and each epoch's scores to MLflow."""
-    bar = create_progress_artifact(0, f"training-{name}")
+    bar: Any = create_progress_artifact(0, f"training-{name}")
     updated = time.monotonic()
     logged = 0
 
@@ -161,8 +161,8 @@ def _reporting(
         if done is not None:
             with suppress(httpx.HTTPError):  # no reason to lose the training
                 update_progress_artifact(
-                    bar, 100 * done, f"{done:.0%}  {display.scores_of(curves[-1]) if curves else ''}"
-                )  # type: ignore[arg-type]
+                    bar, 100 * done, f"{done:.0%}  {display.scores_of(curves[-1] if curves else {})}"
+                )
         if tracked and curves[logged:]:
             tracked.log_curves(curves[logged:])
         updated, logged = time.monotonic(), len(curves)

@@ -6,6 +6,7 @@ from uuid import UUID
 from prefect import get_client, states
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import TaskRunFilter
+from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
 
 from seqloom.tasks.state import history
@@ -51,7 +52,7 @@ def _settle_flow_run(client: SyncPrefectClient, record: Record) -> bool:
     if record.is_dropped:
         client.delete_flow_run(UUID(record.id))
         return True
-    ended: states.State[None] = _STATES[record.outcome](message=record.summary or _MESSAGES.get(record.outcome))
+    ended: State[None] = _STATES[record.outcome](message=record.summary or _MESSAGES.get(record.outcome))
     if not (state and state.is_final()) or (record.outcome == "stopped" and state.is_crashed()):
         client.set_flow_run_state(UUID(record.id), ended, force=True)
     elif record.outcome == "finished":
