@@ -40,11 +40,11 @@ def train_peer(train, model, algorithm):
 def read_gold(path, **options):
     import polars as pl
 
-    from seqloom.corpus import reading
+    from seqloom.corpus import layouts, reading
     from seqloom.corpus.sentences import Sentences
     from seqloom.settings.data import Reading
 
-    return Sentences.from_frame(pl.concat(reading.read_sentences(path, reading.settle([path], Reading(**options)))))
+    return Sentences.from_frame(pl.concat(reading.read_sentences(path, layouts.settle([path], Reading(**options)))))
 
 
 def train_ours(train, dev, model, enough, settings):

@@ -1,5 +1,7 @@
 """Files with a token per row and a blank line after each sentence: CoNLL-U and CoNLL columns."""
 
+from collections import Counter
+
 import polars as pl
 
 from seqloom.corpus.lines import is_blank
@@ -62,7 +64,7 @@ def is_word() -> pl.Expr:
     return ~pl.col("comment") & ~_TEXT.str.contains(r"^\s*\d+[-.]\d+\t")
 
 
-def read_sentences(lines: pl.DataFrame, layout: Layout, name: str) -> pl.DataFrame:
+def read_sentences(lines: pl.DataFrame, layout: Layout, name: str, skipped: Counter[str]) -> pl.DataFrame:
     """A row per sentence: `line`, `tokens`, `labels`, a list per feature column, and `text` where a comment has it."""
     is_conllu, rows = layout.format == "conllu", rows_of(lines, layout)
     _check_widths(rows, layout.width, name, "tab-separated " if is_conllu else "")
@@ -71,6 +73,9 @@ def read_sentences(lines: pl.DataFrame, layout: Layout, name: str) -> pl.DataFra
     places = {key: column_index(str(column), layout, name) for key, column in wanted.items()}
     words = rows.filter(is_word() if is_conllu else ~pl.col("comment"))
     words = words.select("sentence", "line", **{key: _FIELDS.list.get(place) for key, place in places.items()})
+    blank, comments = lines.select(is_blank().sum()).item(), int(rows["comment"].sum())
+    skipped.update({"blank": blank, "comment": comments, "document mark": len(lines) - len(rows) - blank})
+    skipped["multiword range or empty node"] += len(rows) - comments - len(words)
     for key in wanted.keys() & {"tokens", "labels"}:
         if len(empty := words.filter(pl.col(key) == "")):
             raise InputError.at(

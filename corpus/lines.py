@@ -33,6 +33,14 @@ def _open_zstd(path: Path, mode: str = "rb") -> Any:
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _open_zstd}
 
 
+_NOT_TEXT = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give its folder."),
+    **dict.fromkeys((".xls", ".xlsx", ".ods"), "Save it as CSV."),
+    **dict.fromkeys((".pdf", ".doc", ".docx", ".odt"), "Save it as plain text."),
+    ".arrow": "Save it as Parquet.",
+}
+
+
 def compression(path: Path) -> str:
     return path.suffix.lower() if path.suffix.lower() in _OPENERS else ""
 
@@ -54,6 +62,8 @@ def read_lines(path: Path, encoding: str, block_bytes: int = BLOCK_BYTES) -> Ite
 
 
 def _read_pieces(path: Path, encoding: str, piece_bytes: int) -> Iterator[pl.DataFrame]:
+    if remedy := _NOT_TEXT.get(plain_suffix(path)):
+        raise InputError.at(path, None, f"this is no text file. {remedy}")
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     name, number, unfinished = display_name(path), 1, ""
     for block in _read_blocks(path, piece_bytes):
@@ -111,8 +121,8 @@ def is_blank() -> pl.Expr:
     return pl.col("text").str.strip_chars() == ""
 
 
-def whole_sentences(blocks: Iterator[pl.DataFrame], name: str) -> Iterator[pl.DataFrame]:
-    """Cuts blocks again at blank lines, so that no sentence of a column file is torn."""
+def whole_sentences(blocks: Iterator[pl.DataFrame], name: str, most_lines: int) -> Iterator[pl.DataFrame]:
+    """Cuts blocks again at blank lines, so that no sentence of a column file, and no paragraph, is torn."""
     waiting: list[pl.DataFrame] = []
     for block in blocks:
         last_blank = block.select(is_blank().arg_true().max()).item()
@@ -120,10 +130,10 @@ def whole_sentences(blocks: Iterator[pl.DataFrame], name: str) -> Iterator[pl.Da
             yield pl.concat([*waiting, block[: last_blank + 1]])
             waiting, block = [], block[last_blank + 1 :]
         waiting.append(block)
-        if sum(map(len, waiting)) > 1_000_000:
-            line = pl.concat(waiting)["line"][0]
+        if sum(map(len, waiting)) > most_lines:
+            cause = f"over {most_lines:,} lines follow with no blank one"
             raise InputError.at(
-                name, line, "a sentence of over a million rows starts here. End each with a blank line."
+                name, pl.concat(waiting)["line"][0], f"{cause}. End each sentence or paragraph with one."
             )
     if sum(map(len, waiting)):
         yield pl.concat(waiting)

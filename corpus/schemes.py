@@ -6,7 +6,7 @@ label in the user's scheme, and the allowed transitions admit exactly the well-f
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +30,16 @@ def forms_spans(labels: Iterable[str]) -> bool:
     if not found or len(found) < len(matches):
         return False
     return all(match[2] for match in found) or (not any(match[2] for match in found) and "B" in {m[1] for m in found})
+
+
+def stray_labels(counts: Mapping[str, int]) -> list[str]:
+    """The few labels that keep the others from forming a span scheme, such as `PER` among `B-PER` and `O`."""
+    strays = [
+        label for label in counts if label not in ("O", "?", UNLABELLED) and not re.match(r"[BIMELSU][-_].", label)
+    ]
+    fitting = counts.keys() - strays
+    is_few = sum(counts[label] for label in strays) < 0.05 * sum(counts.values())
+    return strays if is_few and forms_spans(fitting) and not forms_spans(counts) else []
 
 
 class Spans(NamedTuple):

@@ -1,6 +1,5 @@
 """A numeric column of a CSV, TSV or Parquet file, in the order of time."""
 
-import csv
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from seqloom.corpus import delimited
 from seqloom.corpus.lines import display_name, plain_suffix, read_lines
 from seqloom.settings.data import Reading
 from seqloom.settings.errors import InputError
@@ -79,11 +79,8 @@ def _read_delimited(path: Path, encoding: str) -> tuple[pl.DataFrame, str]:
     lines = [text for block in read_lines(path, encoding) for text in block["text"]]
     filled = [line for line in lines[:200] if line.strip()]
     separator = next((own for own in "\t;" if 2 * sum(own in line for line in filled) > len(filled)), ",")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [field.strip() for field in row]) for row in reader if any(map(str.strip, row))]
-    except csv.Error as error:
-        raise InputError.at(display_name(path), reader.line_num, f"{error}. Check the quotes.") from None
+    parsed = delimited.parse(lines, delimited.Dialect(separator), display_name(path))
+    rows = [(line, [cell.strip() for cell in cells]) for line, cells in parsed if not delimited.is_empty(cells)]
     header, first = _find_header([row for _, row in rows[:200]])
     for line, row in rows[first:]:
         if len(row) != len(header):

@@ -1,5 +1,7 @@
 """Lines of word/TAG, as in the Brown and People's Daily corpora."""
 
+from collections import Counter
+
 import polars as pl
 
 from seqloom.corpus.lines import is_blank
@@ -18,7 +20,7 @@ def share_tagged(lines: pl.DataFrame) -> float:
     return len(tags) / len(items)
 
 
-def read_sentences(lines: pl.DataFrame, name: str) -> pl.DataFrame:
+def read_sentences(lines: pl.DataFrame, name: str, skipped: Counter[str]) -> pl.DataFrame:
     """Paragraph ids are dropped, and so are the brackets and outer tag of compounds: `[中央/n 电视台/n]nt`."""
     text = pl.col("text").str.replace(_PARAGRAPH_ID, "")
     text = text.str.replace_all(r"(^|\s)\[([^\s/]\S*(?:\s+[^\s\[]\S*)*?/[^\s/\]]+)\]\w+", "$1$2")
@@ -29,4 +31,5 @@ def read_sentences(lines: pl.DataFrame, name: str) -> pl.DataFrame:
         cause = f"{bare['text'][0][:40]!r} is not word/TAG"
         raise InputError.at(name, bare["line"][0], f"{cause}. Add the missing part, or name another --format.")
     sentences = items.group_by("line", maintain_order=True).agg("tokens", "labels")
+    skipped["blank"] += len(lines) - len(sentences)
     return sentences.with_columns(text=pl.lit(None, pl.String))

@@ -9,8 +9,13 @@ from pathlib import Path
 from seqloom.settings.errors import InputError
 
 _STRAY = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|contributing)(\.\w+)?|thumbs\.db|desktop\.ini|.*~"
-    r"|~\$.*|.*\.(part|partial|filepart|crdownload|tmp)",
+    r"(readme|licen[cs]e|copying|notice|changelog|contributing|citation)([-_.][a-z]{2})*(\.\w+)?|thumbs\.db|desktop\.ini"
+    r"|.*~|~\$.*|.*\.(part|partial|filepart|crdownload|tmp|bak)|dataset_(infos?|dict)\.json|state\.json|_success|_\w*metadata",
+    re.I,
+)
+# These are strays beside other files, and are read, or refused with a reason, when they are all there is.
+_UNLIKELY = re.compile(
+    r".*\.(md|rst|html?|xml|log|py|sh|ipynb|ya?ml|toml|ini|cfg|pdf|docx?|xlsx?|png|jpe?g|gif|svg|zip|tar|tar\.\w+|tgz|md5|sha256)",
     re.I,
 )
 _SPLIT_WORDS = {
@@ -51,6 +56,8 @@ def _expand(source: str) -> tuple[list[Path], list[Path]]:
         raise InputError.at(source, None, f"{cause}. Check the path.")
     listed = {file for match in matches for file in _walk(match)}
     strays = {file for file in listed if file.name.startswith((".", "__MACOSX")) or _STRAY.fullmatch(file.name)}
+    if len(unlikely := {file for file in listed - strays if _UNLIKELY.fullmatch(file.name)}) < len(listed - strays):
+        strays |= unlikely
     if listed == strays:
         raise InputError.at(source, None, "there are no corpus files here. Check the path.")
     return sorted(listed - strays, key=_natural), sorted(strays)

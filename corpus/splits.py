@@ -36,7 +36,7 @@ def held_out_share(characters: int, settings: SplitSettings) -> float:
 
 def text_keys(text: pl.Series) -> pl.Series:
     """64 bits per sentence: CRC-32 and Adler-32 of its bare text, mixed by SplitMix64's finalizer."""
-    joined = unicodedata.normalize("NFKC", text.str.join("\n")[0]).lower()
+    joined = unicodedata.normalize("NFKC", text.str.replace_all("\n", " ", literal=True).str.join("\n")[0]).lower()
     bare = _WIDE_SPACE.sub("", joined).encode().translate(None, b" \t\r\f\v").split(b"\n")[: len(text)]
     high, low = (np.fromiter(map(checksum, bare), np.uint64, len(bare)) for checksum in (zlib.crc32, zlib.adler32))
     keys = high << np.uint64(32) | low

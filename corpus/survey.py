@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from seqloom.corpus.schemes import UNLABELLED, forms_spans, ill_formed, scheme_of
+from seqloom.corpus.schemes import UNLABELLED, ill_formed, scheme_of, stray_labels
 from seqloom.corpus.sentences import Column
 from seqloom.corpus.splits import SPLITS
 
+SPAN_FAULTS = ("cut_spans", "nested_spans")
 _PLACES, _PROFILE_WORDS = 5, 300
 _SPLIT = pl.Enum(SPLITS)
 
@@ -18,7 +19,7 @@ _SPLIT = pl.Enum(SPLITS)
 class Survey(NamedTuple):
     """Tables of one block of sentences. Those of many blocks are simply joined end to end."""
 
-    sentences: pl.LazyFrame  # split, key, source, line, length, digests of the words and labels, and ill_formed
+    sentences: pl.LazyFrame  # split, key, source, line, length, digests of the words and labels, and its faults
     words: pl.LazyFrame  # split, token, count
     labels: pl.LazyFrame  # split, label, count, and the block's scheme
 
@@ -34,9 +35,13 @@ class Survey(NamedTuple):
                 np.append(0, np.cumsum(lengths, dtype=np.int64)),
             )
             scheme = scheme_of(labels, offsets)
-            if forms_spans(labels.values):
+            if scheme:
                 faulty[ill_formed(labels, offsets)] = True
                 faulty &= ~rows["labels"].list.contains(UNLABELLED).to_numpy()
+            elif strays := stray_labels(dict(zip(labels.values, labels.counts().tolist(), strict=True))):
+                faulty[np.searchsorted(offsets, np.flatnonzero(labels.test(strays.__contains__)), side="right") - 1] = (
+                    True
+                )
         sentences = rows.select(
             pl.col("split").cast(_SPLIT),
             "key",
@@ -44,6 +49,7 @@ class Survey(NamedTuple):
             words=pl.col("plain").hash(),
             labels=(pl.col("labels").list.join("\n") if "labels" in rows else pl.lit("")).hash(),
             ill_formed=faulty,
+            **{name: pl.col(name) if name in rows else pl.lit(0, pl.UInt32) for name in SPAN_FAULTS},
         )
         counted = _counts(labels, splits[: len(labels.ids)], "label").with_columns(scheme=pl.lit(scheme, pl.String))
         return cls(sentences.lazy(), _counts(words, splits, "token").lazy(), counted.lazy())
@@ -82,9 +88,12 @@ def summarize(survey: Survey, files: Sequence[str], held_out: Sequence[str]) -> 
     labels = survey.labels.collect()
     known = words.filter(pl.col("split") == "train")
 
-    def fault(rows: pl.LazyFrame) -> dict[str, Any]:
+    def fault(rows: pl.LazyFrame, size: pl.Expr | None = None) -> dict[str, Any]:
         count, first = pl.collect_all(
-            [rows.select(pl.len()), rows.select("source", "line").bottom_k(_PLACES, by=["source", "line"])]
+            [
+                rows.select(pl.len() if size is None else size),
+                rows.select("source", "line").bottom_k(_PLACES, by=["source", "line"]),
+            ]
         )
         return {
             "count": count.item(),
@@ -126,6 +135,7 @@ def summarize(survey: Survey, files: Sequence[str], held_out: Sequence[str]) -> 
             "conflicts": fault(rows.join(disputed, "words", how="semi") if len(labels) else rows.clear()),
             "overlap": fault(rows.join(earlier, "key", how="semi")),
             "ill_formed": fault(rows.filter("ill_formed")),
+            **{name: fault(rows.filter(pl.col(name) > 0), pl.col(name).sum()) for name in SPAN_FAULTS},
         }
     schemes = labels.group_by("scheme").agg(pl.col("count").sum()).sort("count", "scheme")["scheme"]
     commonest = known.sort("count", "token", descending=[True, False]).head(_PROFILE_WORDS)

@@ -1,6 +1,7 @@
 """Pretrained vectors as word2vec or GloVe text: on each line a word, then its numbers."""
 
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ from seqloom.corpus.lines import is_blank, read_lines
 from seqloom.settings.errors import InputError
 
 
-def read_vectors(path: Path, limit: int, wanted: Collection[str]) -> tuple[list[str], NDArray[np.float32]]:
+def read_vectors(
+    path: Path, limit: int, wanted: Collection[str], only_the_start: bool = False
+) -> tuple[list[str], NDArray[np.float32]]:
     """The first `limit` words, and later ones that are `wanted`. A word may hold spaces."""
     size, read, frames, fields = 0, 0, [], pl.col("fields")
-    for lines in read_lines(path, "utf-8"):
+    for lines in islice(read_lines(path, "utf-8", 4 << 20), 1 if only_the_start else None):
         rows = lines.filter(~is_blank()).select("line", fields=pl.col("text").str.extract_all(r"[^ \t]+"))
         if not size and len(rows):
             first = rows["fields"][0].to_list()

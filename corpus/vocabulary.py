@@ -72,4 +72,6 @@ def closed_words(settings: VocabularySettings, recipe: Recipe, given: Sequence[s
         return None
     if isinstance(given, str) or not given:
         raise InputError("A closed vocabulary is a list of words, or in `vocabulary.words` a file with one a line.")
+    if recipe.tokenizer == "subword":
+        return [*given]
     return [*normalize_words(Column.of(given), recipe.normalize).values, *" " * (recipe.tokenizer == "char")]

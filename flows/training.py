@@ -44,6 +44,8 @@ def _prepare(run: Run, is_first: bool = True) -> Materials:
         timeline = ingest_series(run)
         return Materials(timeline, surveying.report_series(run, timeline.sizes))
     parts = data.parts_of(run, data.ingest.map(unmapped(run), run.plan.shards).result())
+    if run.recipe.tokenizer == "subword":
+        data.learn_subwords(run, parts)
     corpus = data.gather(run, parts, data.tokenize.map(unmapped(run), parts).result())
     surveys = surveying.survey.map(unmapped(run), parts, corpus.shards).result()
     data_report = surveying.report_data(run, corpus, surveys, is_first)
@@ -59,7 +61,7 @@ def _sweep(run: Run, materials: Materials) -> tuple[Run, Materials, Table, dict[
     from seqloom.tasks.sweep import Sweep, run_trial
 
     def prepared(own: Run) -> Materials:
-        return _prepare(own, is_first=False) if sweep.changes_data else materials
+        return _prepare(own, is_first=False) if sweep.changes_data or own.recipe.tokenizer == "subword" else materials
 
     sweep, last = Sweep(run), None
     for trial, plan in sweep.trials():

@@ -18,7 +18,7 @@ from seqloom.predictors import registry, saved
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
 from seqloom.settings.base import Settings
-from seqloom.settings.data import RULES, Recipe
+from seqloom.settings.data import RULES, TOKENIZERS, Recipe
 from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
@@ -115,6 +115,8 @@ class Predictor(ABC, Generic[OwnSettings]):
         """From now on, cuts raw text by this rule or with the segmenter in this folder."""
         if tokenizer in RULES:
             self.recipe, self.cutter = self.recipe.but(tokenizer=tokenizer), None
+        elif tokenizer in TOKENIZERS and tokenizer != self.recipe.tokenizer:
+            raise InputError(f"The tokenizer '{tokenizer}' is made in training, and this model was trained without it.")
         elif tokenizer != self.recipe.tokenizer:
             self.recipe = self.recipe.but(tokenizer="segmenter")
             self.cutter = registry.load_segmenter(tokenizer)

@@ -1,8 +1,9 @@
 """Applies a model to files, a block at a time."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from seqloom.corpus import documents, reading, writers
+from seqloom.corpus import layouts, reading, table_layout, tables, writers
 from seqloom.corpus.lines import STDIN, display_name, is_blank, plain_suffix, read_lines
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.corpus.series import read_series
 from seqloom.corpus.sources import find_files
+from seqloom.corpus.survey import SPAN_FAULTS
 from seqloom.predictors import preparing
 from seqloom.predictors.base import Predictor
 from seqloom.predictors.evaluation import Evaluation
@@ -30,8 +32,12 @@ _BLOCK_BYTES = 1 << 20
 _ENOUGH_LINES = 20  # to tell columns or word/TAG from lines of text that happen to look like them
 
 
-def require_labels(layouts: dict[Path, Layout]) -> None:
-    for path, layout in layouts.items():
+def require_labels(settled: dict[Path, Layout]) -> None:
+    for path, layout in settled.items():
+        if layout.shape and not layout.label_column:
+            raise InputError.at(
+                path, None, "a tagger needs labels, and no column looks like them. Name one with --label-column."
+            )
         if layout.is_text:
             remedy = "Name its --format if it has any, or use --task segment for words separated by spaces."
             raise InputError.at(path, None, f"a tagger needs labels, and this reads as plain text. {remedy}")
@@ -41,31 +47,37 @@ def evaluate_files(model: Predictor[Any], sources: Iterable[str], asked: Reading
     if (recipe := model.recipe).task == "forecast":
         parts = [read_series(path, asked, recipe.layout.label_column).values for path in find_files(sources).found]
         return model.evaluate(np.concatenate(parts))
-    return model.evaluate(read_gold(model, sources, asked))
+    found = model.evaluate(read_gold(model, sources, asked, faults := Counter[str]()))
+    return replace(found, scores=found.scores | +faults)
 
 
-def read_gold(model: Predictor[Any], sources: Iterable[str], asked: Reading) -> Sentences:
-    """Files as this model's training data was read, unless asked otherwise."""
+def read_gold(
+    model: Predictor[Any], sources: Iterable[str], asked: Reading, faults: Counter[str] | None = None
+) -> Sentences:
+    """Files as this model's training data was read, unless asked otherwise. `faults` counts spans that did not fit."""
     recipe, segment = model.recipe, model.cutter.segment if model.cutter else None
     asked = asked.but(keep_blank_lines=asked.keep_blank_lines or recipe.layout.keep_blank_lines)
-    layouts = reading.settle_all(find_files(sources).found, asked, recipe.task == "tag", recipe.layout)
+    asked = asked if "sentences" in asked.model_fields_set else asked.but(sentences=recipe.layout.sentences)
+    settled = layouts.settle_all(find_files(sources).found, asked, recipe.task == "tag", recipe.layout)
     if recipe.task == "tag":
-        require_labels(layouts)
-    blocks = (block for path, layout in layouts.items() for block in reading.read_sentences(path, layout))
+        require_labels(settled)
+    blocks = (block for path, layout in settled.items() for block in reading.read_sentences(path, layout))
     frames, parts = zip(*(preparing.cut(block, recipe, segment) for block in blocks), strict=True)
-    return Sentences.from_frame(pl.concat(frames, how="diagonal"), Column.joined(parts))
+    rows = pl.concat(frames, how="diagonal")
+    if faults is not None:
+        faults.update({name: int(rows[name].sum()) for name in SPAN_FAULTS if name in rows})
+    return Sentences.from_frame(rows, Column.joined(parts))
 
 
 def _open(
     path: Path, asked: Reading, like: Layout, in_columns: bool = False
 ) -> tuple[Layout, Iterator[tuple[pl.DataFrame, pl.DataFrame]]]:
     """Input is raw text unless it is clearly something else. Blank lines count, so that outputs match inputs."""
-    if (kind := asked.format or documents.format_of(path)) in ("jsonl", "parquet"):
-        rows = (
-            pl.DataFrame({"line": own.lines, "text": own.texts.fill_null("")})
-            for own in documents.read_documents(path, kind, asked.text_column, asked.encoding)
-        )
-        return Layout(format="text"), ((own, own) for own in rows)
+    if kind := layouts.table_format(path, asked):
+        return _open_table(path, kind, asked, like)
+    if asked.sentences != "line":
+        layout = Layout.parse(asked.subset(Reading) | {"format": "text"})
+        return layout, ((own, own) for own in reading.read_sentences(path, layout, _BLOCK_BYTES))
     blocks, head = read_lines(path, asked.encoding, _BLOCK_BYTES), []
     for block in blocks:
         head.append(block)
@@ -77,13 +89,29 @@ def _open(
     elif asked.format not in (None, "text") or plain_suffix(path) == ".conllu":
         head = []
     layout = layout.but(keep_blank_lines=True, unlabelled=asked.unlabelled or layout.unlabelled or "_")
-    return layout, reading.parse_blocks(chain(head, blocks), layout, display_name(path))
+    return layout, reading.parse_blocks(chain(head, blocks), layout, display_name(path), Counter())
+
+
+def _open_table(
+    path: Path, kind: str, asked: Reading, like: Layout
+) -> tuple[Layout, Iterator[tuple[pl.DataFrame, pl.DataFrame]]]:
+    """Each row gives an output, or where a row is one token, each sentence."""
+    layout, skipped = Layout.parse(asked.subset(Reading) | {"format": kind}), Counter[str]()
+    blocks = filter(len, tables.read_blocks(path, kind, asked.encoding, table_layout.header_names(asked), skipped))
+    if (first := next(blocks, None)) is None:
+        return layout, iter(())
+    layout = table_layout.settle(first, path, layout, bool(asked.label_column), like)
+    layout = layout.but(unlabelled=layout.unlabelled or "_")
+    found = reading.parse_table(chain([first], blocks), layout, display_name(path), skipped)
+    if layout.is_text and asked.sentences != "line":
+        found = (reading.as_sentences(own, layout) for own in found)
+    return layout, ((own, own) for own in found)
 
 
 def _layout_of(sample: pl.DataFrame, path: Path, asked: Reading, like: Layout, in_columns: bool) -> Layout:
     is_told = any([in_columns, asked.format, asked.text_column, asked.label_column, asked.feature_columns])
-    found = reading.settle_on(sample, path, asked, bool(asked.label_column), like)
-    if is_told or found.format == "conllu" or plain_suffix(path) in reading.COLUMN_SUFFIXES:
+    found = layouts.settle_on(sample, path, asked, bool(asked.label_column), like)
+    if is_told or found.format == "conllu" or plain_suffix(path) in layouts.COLUMN_SUFFIXES:
         return found
     filled = len(sample.filter(~is_blank()))
     is_likely = filled < len(sample) <= 1.5 * filled if found.format == "conll" else found.format == like.format

@@ -45,6 +45,7 @@ MODELS = {
     "maxent": Entry(_tagger("crf:MaxEnt")),
     "crf": Entry(_tagger("crf:Crf")),
     "bigru-crf": Entry(_tagger("bigru_crf:BigruCrf"), is_neural=True),
+    "subwords": Entry({"lm": "language.subwords:Subwords"}, is_trainable=False),
     "cutter": Entry(dict.fromkeys(("lm", "tag"), "tagging.cutter:Cutter"), is_trainable=False),
 }
 DEFAULT_MODELS = {

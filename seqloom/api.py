@@ -48,6 +48,13 @@ def load(model: Location, functions: Sequence[Callable[..., float]] = (), *, enc
     return registry.load(locate(model), functions, encoding=encoding)
 
 
+def _local(config: "Config") -> "Config":
+    """With downloads in place of addresses. Prefect stores a flow's parameters, and an address may be signed."""
+    from seqloom.tasks.downloads import local_sources
+
+    return config.but(**{key: local_sources(getattr(config, key)) for key in ("source", "dev", "test")})
+
+
 def _server() -> "PrefectServer | None":
     from seqloom.tasks.servers.prefect_server import embedded_server
     from seqloom.tasks.state.home import home_folder
@@ -74,7 +81,7 @@ def train(source: Sources | None = None, *, config: "Config | Location | None" =
         with connection.reaching():
             connection.connect()
     with one_shot(server):
-        return training.train(settled)
+        return training.train(settled if settled == settled.shown() else _local(settled))
 
 
 def apply(model: Location, source: Sources, out: Location, **settings: Any) -> dict[str, Any]:
@@ -126,7 +133,7 @@ def evaluate(model: "Predictor[Any] | Location", source: Sources, **reading: Any
     from seqloom.predictors import files
 
     loaded = load(model) if isinstance(model, str | os.PathLike) else model
-    return files.evaluate_files(loaded, _config(source).source, Reading.parse(reading))
+    return files.evaluate_files(loaded, _local(_config(source)).source, Reading.parse(reading))
 
 
 def filter(
@@ -146,7 +153,7 @@ def filter(
     loaded = registry.load_for("lm", "filter", model, tokenizer)
     paths = (Path(own).expanduser() for own in (model, tokenizer) if own and own not in RULES)
     identity = digest_of([tokenizer, *map(content_digest, paths)])
-    return filter_corpus(loaded, identity, _config(source).source, Path(out).expanduser(), asked)
+    return filter_corpus(loaded, identity, _local(_config(source)).source, Path(out).expanduser(), asked)
 
 
 def mix(
@@ -162,7 +169,7 @@ def mix(
     """Interpolates saved models or ARPA files, then prunes, and writes a folder or an ARPA file."""
     from seqloom.predictors.language.combining import combine
 
-    sources = _config(dev).source
+    sources = _local(_config(dev)).source
     return combine(
         [Path(locate(own)) for own in models],
         Path(out).expanduser(),

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
+from seqloom.settings.datasets import redacted
 from seqloom.settings.errors import InputError
 
 
@@ -95,7 +96,7 @@ class Settings(BaseModel):
         if problem["type"] == "missing":
             return f"The setting '{key}' is needed."
         cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        return f"Setting '{key}' cannot be {problem['input']!r}: {cause}." if key else f"{cause}."
+        return f"Setting '{key}' cannot be {redacted(repr(problem['input']))}: {cause}." if key else f"{cause}."
 
 
 def suggest(typed: str, known: list[str]) -> str:

@@ -12,9 +12,11 @@ from seqloom.settings.data import (
     Reading,
     SplitSettings,
     StatisticsSettings,
+    SubwordSettings,
     Task,
     VocabularySettings,
 )
+from seqloom.settings.datasets import redacted
 from seqloom.settings.language_models import KneserNeySettings, LaplaceSettings, MixSettings
 from seqloom.settings.networks import GruSettings, RnnSettings, WindowSettings
 from seqloom.settings.schedule import Scheduled
@@ -28,7 +30,7 @@ NOT_IN_NAMES = r"""[/\\:@%#?'"\x00-\x1f]"""  # they would break a reference, or 
 class Config(Scheduled, Reading):
     """Everything that decides a training run."""
 
-    source: Paths = Field([], description="Training files, folders or globs.")
+    source: Paths = Field([], description="Training files, folders, globs, URLs or named datasets.")
     dev: Paths = Field([], description="Data that selects models, or 'none'. Unset: held out from the source.")
     test: Paths = Field([], description="Data that is only reported, or 'none'. Unset: held out from the source.")
     task: Task | None = Field(None, description="What to learn. Unset: picked from the data.")
@@ -40,7 +42,8 @@ class Config(Scheduled, Reading):
         description="The experiment and the registered model. Unset: the source's name, and nothing is registered.",
     )
     tokenizer: str | None = Field(
-        None, description="whitespace, word, char, learned, or a segmenter's folder. Unset: picked from the data."
+        None,
+        description="whitespace, word, char, subword, learned, or a segmenter's folder. Unset: picked from the data.",
     )
     context: Context = Field("sentence", description="What a language model sees: the sentence, or all text before.")
     device: Device = Field("auto", description="Where neural models train; auto takes CUDA when present.")
@@ -52,6 +55,7 @@ class Config(Scheduled, Reading):
     sweep: SweepSettings = SweepSettings()
     normalize: Normalization = Normalization()
     split: SplitSettings = SplitSettings()
+    subword: SubwordSettings = SubwordSettings()
     vocabulary: VocabularySettings = VocabularySettings()
     statistics: StatisticsSettings = StatisticsSettings()
 
@@ -72,6 +76,17 @@ class Config(Scheduled, Reading):
         if name and (re.search(NOT_IN_NAMES, name) or not name.strip(". ")):
             raise ValueError("a name holds none of / \\ : @ % # ? and no quotes")
         return name
+
+    @field_validator("source", "dev", "test")
+    @classmethod
+    def _holds_no_password(cls, sources: list[str]) -> list[str]:
+        if any(re.match(r"\w+://[^/]*@", source) for source in sources):
+            raise ValueError("an address with a password would be stored with the run; put the login in ~/.netrc")
+        return sources
+
+    def shown(self) -> "Config":
+        """For the record: an address's query may be a signature."""
+        return self.but(**{key: [*map(redacted, getattr(self, key))] for key in ("source", "dev", "test")})
 
     def settings_of(self, model: str) -> Settings:
         settings: Settings = getattr(self, model.replace("-", "_"))

@@ -10,8 +10,9 @@ Format = Literal["text", "conllu", "conll", "slash", "jsonl", "parquet", "csv", 
 Task = Literal["lm", "tag", "segment", "forecast"]
 Context = Literal["sentence", "stream"]
 Device = Literal["auto", "cpu", "cuda"]
+TABLES = ("jsonl", "parquet", "csv", "tsv")
 RULES = ("whitespace", "word", "char")
-TOKENIZERS = (*RULES, "learned")  # `learned` cuts raw text as the corpus's gold tokens are cut
+TOKENIZERS = (*RULES, "learned", "subword")  # `learned` cuts raw text as the corpus's gold tokens are cut
 
 
 class Reading(Settings):
@@ -22,6 +23,11 @@ class Reading(Settings):
     text_column: str | None = Field(None, description="The column of words: a name, or a number counted from 1.")
     label_column: str | None = Field(None, description="The column to predict: a name, or a number counted from 1.")
     feature_columns: Names = Field([], description="Further columns that a tagger may look at.")
+    sentence_column: str | None = Field(None, description="In a table with a token per row, the sentence's id.")
+    label_names: Names = Field([], description="What the labels 0, 1, 2… stand for. Unset: what the table says.")
+    sentences: Literal["line", "split", "wrapped"] = Field(
+        "line", description="A line of text is a sentence, is split into sentences, or is part of a wrapped paragraph."
+    )
     unlabelled: str | None = Field(
         None, description="The label that means 'not labelled'. Unset: ? among span labels, _ in UPOS and XPOS."
     )
@@ -40,12 +46,14 @@ class Reading(Settings):
 class Layout(Reading):
     """A reading with nothing left to pick."""
 
-    width: int = 0  # columns in each row
+    width: int = 0  # of a column file
+    shape: Literal["text", "lists", "rows", "spans"] | None = None  # of a table; `rows` has a token in each
+    class_names: list[str] = Field([])  # the label names that were found in or beside a table
 
     @property
     def is_text(self) -> bool:
         """Whether it holds raw text, and no gold tokens."""
-        return self.format in ("text", "jsonl", "parquet")
+        return self.shape == "text" if self.shape else self.format in ("text", *TABLES)
 
 
 class Normalization(Settings):
@@ -92,6 +100,10 @@ class VocabularySettings(Settings):
     min_count: int = Field(1, ge=1, description="Rarer training words are unknown to language models.")
     max_size: int | None = Field(None, ge=1, description="Most words kept, not counting the end and unknown marks.")
     words: OptionalPath = Field(None, description="A closed vocabulary: a file whose lines each start with a word.")
+
+
+class SubwordSettings(Settings):
+    size: int = Field(8000, ge=10, le=1_000_000, description="Most pieces. Each character of the training text is one.")
 
 
 class StatisticsSettings(Settings):

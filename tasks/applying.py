@@ -12,6 +12,7 @@ from seqloom.settings.batch import BatchConfig
 from seqloom.settings.data import Reading
 from seqloom.settings.errors import InputError
 from seqloom.tasks.arrivals import corpus_files
+from seqloom.tasks.downloads import local_sources
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.plan import SHARD_BYTES
 from seqloom.tasks.reports import prefect_ui
@@ -45,7 +46,7 @@ class Batch:
         if not self.paths or self.out.is_file():
             raise InputError.at(self.out, None, "this is a file, or holds the source. Choose another folder for 'out'.")
         # By what was asked for and not by what is there now, so that an output keeps its place as folders come and go.
-        self.root = Path(os.path.commonpath([_fixed_part(source) for source in config.source]))
+        self.root = Path(os.path.commonpath([_fixed_part(source) for source in local_sources(config.source)]))
         self.waiting = [path for path in self.paths if not self.is_answered(path)]
 
     def output_of(self, path: Path) -> Path:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from seqloom.corpus import documents, reading
+from seqloom.corpus import layouts, tables
 from seqloom.corpus.sources import find_files
 from seqloom.settings.errors import InputError, SeqloomError
+from seqloom.tasks.downloads import local_sources
 from seqloom.tasks.state.home import home_path
 
 _QUIET_SECONDS = 1
@@ -15,13 +16,14 @@ _STALL_SECONDS = 3600  # a file older than this is complete, whoever holds it op
 
 
 def corpus_files(sources: list[str], encoding: str, quiet_seconds: float | None, notes: list[str]) -> list[Path]:
+    sources = local_sources(sources, notes)
     files, named = find_files(sources), {Path(source).expanduser() for source in sources}
     if files.skipped:
-        notes.append(f"Skipped {_listed(files.skipped)}.")
+        notes.append(f"Skipped {listed(files.skipped)}.")
     for path in named.intersection(files.found):
-        if documents.format_of(path) != "parquet":
-            reading.sample_lines([path], encoding)  # refuses an empty one
-    state = tuple(f"{home_path() / folder}/" for folder in ("artifacts", "mlflow", "prefect", "runs"))
+        if tables.format_of(path) != "parquet":
+            layouts.sample_lines([path], encoding)  # refuses an empty one
+    state = tuple(f"{home_path() / folder}/" for folder in ("artifacts", "mlflow", "prefect", "runs", "downloads"))
     kept = [path for path in files.found if path in named or not str(path.resolve()).startswith(state)]
     if sources and not kept:
         raise InputError.at(sources[0], None, "there are no corpus files here. Check the path.")
@@ -29,13 +31,13 @@ def corpus_files(sources: list[str], encoding: str, quiet_seconds: float | None,
         [path for path in kept if path not in named], _QUIET_SECONDS if quiet_seconds is None else quiet_seconds
     )
     if arriving:
-        notes.append(f"Still being written, and left for the next run: {_listed(sorted(arriving))}.")
+        notes.append(f"Still being written, and left for the next run: {listed(sorted(arriving))}.")
         if len(arriving) == len(kept):
             raise SeqloomError(f"{notes[-1]} There is nothing else to read.")
     return [path for path in kept if path not in arriving]
 
 
-def _listed(paths: Sequence[Path]) -> str:
+def listed(paths: Sequence[Path]) -> str:
     return ", ".join(map(str, paths[:10])) + f" and {len(paths) - 10:,} more" * (len(paths) > 10)
 
 

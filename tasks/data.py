@@ -8,10 +8,10 @@ from typing import NamedTuple
 import polars as pl
 
 from seqloom.corpus import counts, reading, shards, splits
-from seqloom.corpus.lines import BLOCK_BYTES
 from seqloom.corpus.sentences import Sentences
-from seqloom.corpus.vocabulary import Vocabulary, closed_words
-from seqloom.predictors import preparing
+from seqloom.corpus.vocabulary import Vocabulary
+from seqloom.predictors import preparing, registry
+from seqloom.predictors.base import Job
 from seqloom.settings.errors import InputError
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.plan import Shard
@@ -20,7 +20,7 @@ from seqloom.tasks.state.digests import content_digest
 from seqloom.tasks.state.store import Artifact, Facts, digest_of
 
 # Raise a stage's version when the same inputs and settings would give another artifact.
-_VERSIONS = {"ingest": 2, "tokenize": 2, "vocabulary": 1, "count": 1, "statistics": 2}
+_VERSIONS = {"ingest": 3, "tokenize": 2, "vocabulary": 1, "count": 1, "statistics": 2}
 _LONGEST_MEAN_WORD = 15  # characters; text whose "words" are longer has not been segmented
 
 
@@ -64,26 +64,19 @@ class Corpus:
 @stage("ingest {shard.label}")
 def ingest(run: Run, shard: Shard) -> Artifact:
     def build(folder: Path) -> Facts:
-        parts, waiting, characters = list[str](), list[pl.DataFrame](), 0
-
-        def flush() -> None:
+        parts, skipped, sentences, characters = list[str](), Counter[str](), 0, 0
+        for block in reading.read_together([source[:2] for source in shard.sources], skipped):
             parts.append(f"part{len(parts)}.parquet")
-            pl.concat(waiting).write_parquet(folder / parts[-1], compression="lz4")
-            waiting.clear()
-
-        for number, (path, layout, digest) in enumerate(shard.sources):
-            for sentences in reading.read_sentences(path, layout):
-                waiting.append(sentences.with_columns(source=pl.lit(number, pl.UInt32)))
-                characters += int(shards.plain_text(sentences).str.len_chars().sum())
-                if sum(frame.estimated_size() for frame in waiting[-64:]) >= BLOCK_BYTES / 2:
-                    flush()
-            if content_digest(path) != digest:
-                raise InputError.at(
-                    path, None, "the file changed while it was being read. Run again when it is complete."
-                )
-        if waiting:
-            flush()
-        return {"parts": parts, "characters": characters}
+            block.write_parquet(folder / parts[-1], compression="lz4")
+            sentences, characters = (
+                sentences + len(block),
+                characters + int(shards.plain_text(block).str.len_chars().sum()),
+            )
+        if changed := [path for path, _, digest in shard.sources if content_digest(path) != digest]:
+            raise InputError.at(
+                changed[0], None, "the file changed while it was being read. Run again when it is complete."
+            )
+        return {"parts": parts, "sentences": sentences, "characters": characters, "skipped": +skipped}
 
     return run.store.get("ingest", [_VERSIONS["ingest"], [source[1:] for source in shard.sources]], build)
 
@@ -91,16 +84,35 @@ def ingest(run: Run, shard: Shard) -> Artifact:
 def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:
     pairs = list(zip(run.plan.shards, ingested, strict=True))
     characters = sum(artifact.facts["characters"] for shard, artifact in pairs if shard.split == "train")
-    share, held_out = splits.held_out_share(characters, run.config.split), run.plan.held_out
-    in_blocks = run.recipe.task == "lm" and run.recipe.context == "stream"
-    holdout = splits.Holdout(share * ("dev" in held_out), share * ("test" in held_out), in_blocks and bool(held_out))
-    if held_out:
+    holdout = run.plan.holdout(characters)
+    if held_out := run.plan.held_out:
+        share = max(holdout.dev, holdout.test)
         run.say(f"Holding out {100 * share:.3g}% of the source for {' and as much for '.join(held_out)}.")
     return [
         Part(shard.label, number, artifact, file, shard.split, holdout if shard.split == "train" else splits.Holdout())
         for number, (shard, artifact) in enumerate(pairs)
         for file in artifact.facts["parts"]
     ]
+
+
+@stage("learn subwords of {run.plan.name}")
+def learn_subwords(run: Run, parts: list[Part]) -> Artifact:
+    """From the training split. It becomes the run's tokenizer."""
+
+    def training_rows(part: Part) -> pl.DataFrame:
+        rows = part.read()
+        return rows.filter(splits.assign(shards.plain_text(rows), part.holdout)["split"] == "train")
+
+    def build(folder: Path) -> Facts:
+        job = Job(run.recipe, map(training_rows, own))
+        registry.model_class("subwords", "lm").learn(job, run.config.subword).save(folder / "model")
+        return {"digest": content_digest(folder / "model")}
+
+    own = [part for part in parts if part.split == "train"]
+    inputs = [registry.MODELS["subwords"].version, [(part.ingested, part.file, vars(part.holdout)) for part in own]]
+    learnt = run.store.get("subwords", [inputs, run.recipe.normalize, run.config.subword], build)
+    run.segmenter, run.plan.digests["tokenizer"] = registry.load(learnt.path / "model"), learnt.facts["digest"]
+    return learnt
 
 
 @stage("tokenize {part.label}")
@@ -150,7 +162,9 @@ def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
         if run.recipe.task == "segment":
             _check_segmented(words)
         sentences = sum(shard.facts["train"]["sentences"] for shard in train)
-        vocabulary = Vocabulary.build(words, sentences, settings, closed_words(settings, run.recipe))
+        vocabulary = Vocabulary.build(
+            words, sentences, settings, preparing.closed_words(settings, run.recipe, run.segmenter)
+        )
         vocabulary.table.write_parquet(folder / "vocabulary.parquet")
         return {"size": len(vocabulary)}
 

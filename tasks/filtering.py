@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from pydantic import Field, model_validator
 
-from seqloom.corpus import documents
+from seqloom.corpus import documents, tables
 from seqloom.corpus.lines import compression, writing
 from seqloom.corpus.sources import find_files
 from seqloom.models.progress import Progress
-from seqloom.settings.data import Reading
+from seqloom.settings.data import TABLES, Reading
 from seqloom.settings.errors import InputError
 from seqloom.tasks.reports import display
 from seqloom.tasks.state.digests import content_digest
@@ -36,8 +36,8 @@ class FilterSettings(Reading):
     def _one_cut(self) -> Self:
         if self.max_perplexity and self.keep:
             raise ValueError("Give --max-perplexity or --keep, not both")
-        if self.format not in (None, "text", "jsonl", "parquet"):
-            raise ValueError("Documents are filtered in text, jsonl or parquet files")
+        if self.format not in (None, "text", *TABLES):
+            raise ValueError("Documents are filtered in text, jsonl, csv, tsv or parquet files")
         return self
 
 
@@ -49,10 +49,10 @@ class _Shard:
 
     @property
     def kind(self) -> str:
-        return self.settings.format or documents.format_of(self.path)
+        return self.settings.format or tables.format_of(self.path)
 
     def read(self) -> Iterator[documents.Documents]:
-        return documents.read_documents(self.path, self.kind, self.settings.text_column, self.settings.encoding)
+        return documents.read_documents(self.path, self.kind, self.settings)
 
 
 def filter_corpus(
@@ -104,7 +104,10 @@ def _find_shards(sources: list[str], out: Path, settings: FilterSettings) -> lis
     shards = dict[str, _Shard]()
     for path in paths:
         shard = _Shard(path, path.absolute().relative_to(root).as_posix(), settings)
-        if shard.kind == "text":  # only a format with columns can hold the score
+        if shard.kind not in (
+            "jsonl",
+            "parquet",
+        ):  # lines have no place for a score, and a spreadsheet would run formulas
             shard.name = shard.name.removesuffix(compression(path)) + ".jsonl" + compression(path)
         if shards.setdefault(shard.name, shard) is not shard:
             raise InputError.at(

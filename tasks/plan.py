@@ -8,25 +8,33 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from seqloom.corpus import documents, reading, tokenizers
-from seqloom.corpus.lines import compression, plain_suffix
+from seqloom.corpus import layouts as picking
+from seqloom.corpus import paragraphs, reading, splits, table_layout, tables, tokenizers
+from seqloom.corpus.lines import compression
+from seqloom.corpus.phrases import read_phrases
 from seqloom.corpus.series import read_series
 from seqloom.corpus.sources import find_files, named_splits
 from seqloom.corpus.splits import SPLITS
+from seqloom.corpus.vectors import read_vectors
 from seqloom.predictors import registry
 from seqloom.predictors.files import require_labels
 from seqloom.settings.base import Settings, suggest
 from seqloom.settings.config import NO_SPLIT, NOT_IN_NAMES, Config
 from seqloom.settings.data import TOKENIZERS, Layout, Recipe, Task
+from seqloom.settings.datasets import is_url
 from seqloom.settings.errors import InputError
 from seqloom.settings.loading import load_config
 from seqloom.settings.sweep import Range
-from seqloom.tasks.arrivals import corpus_files
+from seqloom.tasks.arrivals import corpus_files, listed
 from seqloom.tasks.state.digests import content_digest
 from seqloom.tasks.state.store import Store, digest_of
 from seqloom.tasks.tracking.registry import path_of
 
-SHARD_BYTES = 8 << 20
+SHARD_BYTES, _CHECKED_BYTES = 8 << 20, 1 << 20
+
+
+class NothingToTrainOn(InputError):
+    """All files are dev or test data."""
 
 
 class Source(NamedTuple):
@@ -56,6 +64,16 @@ class Plan:
     digests: dict[str, Any]  # of what the tokenizer and each model read besides the corpus
     notes: list[str] = field(default_factory=list)
 
+    def holdout(self, characters: int) -> splits.Holdout:
+        """For training files of this size."""
+        share, in_blocks = (
+            splits.held_out_share(characters, self.config.split),
+            self.recipe.task == "lm" and self.recipe.context == "stream",
+        )
+        return splits.Holdout(
+            share * ("dev" in self.held_out), share * ("test" in self.held_out), in_blocks and bool(self.held_out)
+        )
+
     def parts_of(self, model: str) -> list[str]:
         """The models that this one is made of."""
         return (self.config.mix.models or self.models[:-1]) if model == "mix" else []
@@ -67,15 +85,20 @@ def make_plan(config: Config, store: Store | None = None, like: Plan | None = No
     config, files = _located(config, store), like.files if like else _split_files(config, notes)
     task, by_split = _settle(config, files)
     every = {path: layout for own in by_split.values() for path, layout in own.items()}
-    if task == "tag":
-        require_labels(every)
     notes += [f"Skipped {path}: it is empty." for own in files.values() for path in own if path not in every]
-    recipe = make_recipe(config, task, every)
+    if task == "tag":
+        by_split = {split: _labelled(own, config, notes) for split, own in by_split.items()}
+        every = {path: layout for own in by_split.values() for path, layout in own.items()}
+        require_labels(every)
+    if task != "forecast":  # what is wrong at the start of the data shows before anything is started
+        next(reading.read_sentences(*next(iter(every.items())), _CHECKED_BYTES), None)
+    recipe = make_recipe(config, task, every, notes)
     models = list(dict.fromkeys(config.models)) or registry.DEFAULT_MODELS[task]
     models = _with_components(models, config)
     _check_models(models, task, config)
     for model in models:
         config.settings_of(model).check_columns(len(recipe.layout.feature_columns))
+        _check_word_lists(config.settings_of(model))
     digests: dict[str, Any] = {
         model: {
             key: [content_digest(path) for path in _inputs(key, own)]
@@ -115,6 +138,20 @@ def swept_model(plan: Plan) -> str:
     return named[0] if len(named) == 1 else plan.models[-1]
 
 
+def _labelled(layouts: dict[Path, Layout], config: Config, notes: list[str]) -> dict[Path, Layout]:
+    """Plain text that lies in a folder beside labelled files is a stray, as in a treebank's release."""
+    named = {Path(source).expanduser() for source in (*config.source, *config.dev, *config.test)}
+    strays = [
+        path
+        for path, layout in layouts.items()
+        if layout.format != "slash" and not layout.label_column and path not in named
+    ]
+    if len(strays) in (0, len(layouts)):
+        return layouts
+    notes.append(f"Skipped, as they hold no labels: {listed(strays)}.")
+    return {path: layout for path, layout in layouts.items() if path not in strays}
+
+
 def _located(config: Config, store: Store | None) -> Config:
     """With the folders of the registered models that it names."""
     if config.tokenizer and config.tokenizer not in TOKENIZERS:
@@ -134,7 +171,7 @@ def _settle(config: Config, files: dict[str, list[Path]]) -> tuple[Task, dict[st
             split: _settle_series(config, own, first.label_column) for split, own in others.items()
         }
     return task, {"train": layouts} | {
-        split: reading.settle_all(own, config, task == "tag", first) for split, own in others.items()
+        split: picking.settle_all(own, config, task == "tag", first) for split, own in others.items()
     }
 
 
@@ -142,7 +179,7 @@ def _settle_series(config: Config, files: list[Path], column: str | None = None)
     layouts = {}
     for path in files:
         column = read_series(path, config, column).column
-        kind = config.format or documents.format_of(path).replace("text", "csv")
+        kind = config.format or tables.format_of(path).replace("text", "csv")
         layouts[path] = Layout.parse({"format": kind, "encoding": config.encoding, "label_column": column})
     return layouts
 
@@ -163,6 +200,14 @@ def _with_components(models: list[str], config: Config) -> list[str]:
             "A mix needs two or more other models, and a weight for each if any: --models kneser-ney,gru,mix."
         )
     return [*others, "mix"]
+
+
+def _check_word_lists(settings: Settings) -> None:
+    paths = settings.input_paths()
+    for path in paths.get("gazetteers", ()):
+        read_phrases(path)
+    for path in paths.get("vectors", ()):
+        read_vectors(Path(path).expanduser(), 1, (), only_the_start=True)
 
 
 def _inputs(key: str, paths: list[str]) -> list[Path]:
@@ -190,7 +235,7 @@ def _split_files(config: Config, notes: list[str]) -> dict[str, list[Path]]:
             names = ", ".join(path.name for path in own[:10])
             notes.append(f"{'Left out' if given[split] else 'Taken'} as {split} data, by name: {names}.")
     if not files["train"]:
-        raise InputError("Every file of the source is dev or test data. Give other files to train on.")
+        raise NothingToTrainOn("Every file of the source is dev or test data. Give other files to train on.")
     return files
 
 
@@ -202,17 +247,29 @@ def settle_task(config: Config, files: list[Path]) -> tuple[Task, dict[Path, Lay
     options = (
         [config.task] if config.task else registry.MODELS[config.models[0]].tasks if config.models else ["tag", "lm"]
     )
-    is_table = config.format in ("csv", "tsv") or (not config.format and plain_suffix(files[0]) == ".csv")
-    if config.task == "forecast" or (is_table and ("forecast" in options or not (config.task or config.models))):
+    may_forecast = "forecast" in options or not (config.task or config.models)
+    if config.task == "forecast" or (may_forecast and _is_series(config, files)):
         return "forecast", _settle_series(config, files)
     options = [own for own in options if own != "forecast"]
-    layouts = reading.settle_all(files, config, labelled="tag" in options)
-    is_text = all(layout.is_text for layout in layouts.values())
+    layouts = picking.settle_all(files, config, labelled="tag" in options)
+    is_text = all(layout.is_text or (layout.shape and not layout.label_column) for layout in layouts.values())
     task: Task = options[-1] if is_text else options[0]  # type: ignore[assignment]
     return task, layouts
 
 
-def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Recipe:
+def _is_series(config: Config, files: list[Path]) -> bool:
+    kind = config.format or tables.format_of(files[0])
+    if kind not in ("csv", "parquet") and not (kind == "tsv" and picking.table_format(files[0], config)):
+        return False
+    if config.sentence_column or (config.text_column and config.label_column):
+        return False
+    try:
+        return not table_layout.holds_text(picking.first_rows(files, kind, config)[1])
+    except InputError:  # a series may be written in ways that a table of text cannot, as with decimal commas
+        return not table_layout.header_names(config).intersection(picking.first_cells(files[0], config.encoding))
+
+
+def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout], notes: list[str]) -> Recipe:
     texts = {path: layout for path, layout in layouts.items() if layout.is_text}
     tokenizer = config.tokenizer
     if tokenizer and tokenizer not in TOKENIZERS:
@@ -227,6 +284,10 @@ def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Reci
             reading.sample_text(texts).to_frame("text").select(tokenizers.normalize(pl.col("text"), config.normalize))
         )
         tokenizer = tokenizer or tokenizers.guess_tokenizer(sample["text"])
+        if config.sentences == "line" and (advice := paragraphs.advice(sample["text"])):
+            notes.append(advice)
+    if tokenizer == "subword" and task != "lm":
+        raise InputError("Only language models take --tokenizer subword. A tagger labels its corpus's own tokens.")
     layout = next(iter(layouts.values()))
     tokenizer = {"segment": "char", "forecast": "whitespace"}.get(task, tokenizer or "learned")
     return Recipe(
@@ -237,7 +298,8 @@ def make_recipe(config: Config, task: Task, layouts: dict[Path, Layout]) -> Reci
 def describe(recipe: Recipe, models: list[str]) -> str:
     if recipe.task == "forecast":
         return f"Task forecast; column {recipe.layout.label_column}; models {', '.join(models)}."
-    labels = f", labels from column {recipe.layout.label_column}" if recipe.layout.label_column else ""
+    labels = f", text from column {recipe.layout.text_column}" if recipe.layout.shape else ""
+    labels += f", labels from column {recipe.layout.label_column}" if recipe.layout.label_column else ""
     picked = f"Format {recipe.layout.format}{labels}; task {recipe.task}; tokenizer {recipe.tokenizer}"
     return f"{picked}; models {', '.join(models)}."
 
@@ -268,8 +330,9 @@ def _group(split: str, layouts: dict[Path, Layout]) -> list[Shard]:
 
 def name_of(config: Config) -> str:
     """Without one of its own, the source's, less the characters that a name cannot hold."""
-    path = Path(re.split(r"[*?\[]", "".join(config.source[:1]))[0] or ".").expanduser().resolve()
-    own = path.name.partition(".")[0] if path.is_file() else path.name
+    source = "".join(config.source[:1])
+    path = Path(re.split(r"[*?\[]" + "|#" * is_url(source), source)[0] or ".").expanduser().resolve()
+    own = path.name.partition(".")[0] if path.is_file() or is_url(source) else path.name
     return config.name or re.sub(NOT_IN_NAMES, "_", own).strip(". ")[:200] or "seqloom"
 
 

@@ -109,7 +109,7 @@ def open_run(config: Config) -> Iterator[Run]:
             run.check_name()
             for note in plan.notes:
                 say(note)
-            tracked.log_document("config.yaml", config.model_dump(mode="json"))
+            tracked.log_document("config.yaml", config.shown().model_dump(mode="json"))
             prefect_ui.show_link("mlflow", "This run in MLflow", tracked.url())
             yield run
         if outage := tracker.outage:

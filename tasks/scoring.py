@@ -116,7 +116,9 @@ def params_of(run: Run, name: str, tuned: dict[str, Any]) -> dict[str, Any]:
 
 
 def record_run(run: Run, materials: Materials) -> None:
-    run.tracked.log(run.shared_params() | {"models": ",".join(run.plan.models), "source": ", ".join(run.config.source)})
+    run.tracked.log(
+        run.shared_params() | {"models": ",".join(run.plan.models), "source": ", ".join(run.config.shown().source)}
+    )
     record_datasets(run, materials.corpus, run.tracked)
     if materials.statistics:
         run.tracked.log(metrics=materials.statistics.facts)

@@ -1,5 +1,6 @@
 """The data report, which every run makes before it trains."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -17,7 +18,7 @@ from seqloom.tasks.state import history
 from seqloom.tasks.state.home import write_json
 from seqloom.tasks.state.store import Artifact, Facts
 
-_VERSION = 1
+_VERSION = 2
 
 
 class DataReport:
@@ -47,7 +48,11 @@ def report_data(run: Run, corpus: Corpus, surveys: list[Artifact], shown: bool =
         firsts = [0, *accumulate(len(shard.sources) for shard in run.plan.shards)]
         parts = zip(corpus.parts, surveys, strict=True)
         joined = Survey.joined([Survey.read(own.path).from_source(firsts[part.shard]) for part, own in parts])
-        return summarize(joined, files, run.plan.held_out)
+        ingested = {part.shard: part.ingested.facts for part in corpus.parts}.values()
+        skipped = sum((Counter(own["skipped"]) for own in ingested), Counter[str]())
+        kept = sum(size["sentences"] for shard in corpus.shards for size in shard.facts.values())
+        skipped[data.NO_TOKENS] = sum(own["sentences"] for own in ingested) - kept
+        return summarize(joined, files, run.plan.held_out) | {"skipped": +skipped}
 
     summary: dict[str, Any] = run.store.get("data-report", [_VERSION, surveys, files], build).facts
     change = data.drift(summary, history.last_summary(run.plan.name, run.record.config))
@@ -59,11 +64,12 @@ def report_data(run: Run, corpus: Corpus, surveys: list[Artifact], shown: bool =
     for note in report.notes:
         run.say(note)
     run.tracked.log_document(
-        "data-report.json", {"splits": summary["splits"], "scheme": summary["scheme"], "drift": change}
+        "data-report.json",
+        {"splits": summary["splits"], "scheme": summary["scheme"], "skipped": summary["skipped"], "drift": change},
     )
     prefect_ui.show_text(
         "data-report",
-        report.notes[0] if report.notes else "Nothing looks wrong.",
+        report.notes[0] if report.notes else "The splits and labels.",
         [*run.plan.notes, *report.notes],
         report.tables,
     )

@@ -14,7 +14,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from seqloom.corpus.splits import SPLITS
 from seqloom.corpus.vocabulary import Vocabulary
 from seqloom.models.progress import Checkpoint, Progress, Report, silent
-from seqloom.predictors import registry
+from seqloom.predictors import preparing, registry
 from seqloom.predictors.base import Job, Predictor
 from seqloom.settings.base import Settings
 from seqloom.tasks.data import Corpus
@@ -107,7 +107,8 @@ def refit_model(run: Run, model: str, materials: Materials, components: list[Art
     def build(folder: Path) -> Facts:
         job = _job(run, materials, components, *SPLITS)
         if materials.vocabulary:
-            job = replace(job, vocabulary=Vocabulary.of(job.train, run.config.vocabulary, run.recipe))
+            closed = preparing.closed_words(run.config.vocabulary, run.recipe, run.segmenter)
+            job = replace(job, vocabulary=Vocabulary.of(job.train, run.config.vocabulary, run.recipe, closed))
         return _fit(model, job, run.config.settings_of(model).but(**trained.facts["tuned"]), folder, None)
 
     return run.store.get(f"refit:{model}", [trained, trained.facts["digest"], materials.corpus.digest(*SPLITS)], build)

@@ -41,6 +41,16 @@ def test_corpora_are_read_with_no_options(corpora, path, expected):
     assert expected.items() <= seqloom.inspect(corpora / path).items()
 
 
+def test_both_peoples_daily_files_have_the_same_words(corpora):
+    plain = seqloom.inspect(corpora / "peoples-daily-199801/199801.txt.xz", statistics={"order": 1})
+    marked = seqloom.inspect(
+        corpora / "peoples-daily-199801/199801.gbk.txt.xz", encoding="gbk", statistics={"order": 1}
+    )
+    assert marked["tokens"] == 1_121_447 and all(
+        plain[key] == marked[key] for key in ("tokens", "labels", "types", "top")
+    )
+
+
 def test_span_scores_equal_conllevals(corpora):
     rows = [own.split("\n") for own in (corpora / "formats/conlleval/output.txt").read_text().strip().split("\n\n")]
     words, gold, predicted = ([[row.split()[place] for row in own] for own in rows] for place in (0, 2, 3))

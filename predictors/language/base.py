@@ -12,22 +12,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import polars as pl
 
-from seqloom.corpus import spacing
+from seqloom.corpus import reading, spacing
 from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.tokenizers import UNKNOWN
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models import ragged
 from seqloom.models.kernels import Floats, Ints
+from seqloom.predictors import registry
 from seqloom.predictors.base import Job, OwnSettings, Predictor
 from seqloom.predictors.evaluation import Evaluation, ratio_interval
 from seqloom.predictors.language import arpa
 from seqloom.predictors.language.sampling import Sampling
 from seqloom.predictors.language.spelling import Spelling
-from seqloom.predictors.language.text import Texts, prepare
+from seqloom.predictors.language.text import Texts, as_frame, prepare
 from seqloom.predictors.language.word_index import WordIndex
 from seqloom.predictors.saved import Bundle
-from seqloom.settings.data import RULES, Context, Normalization, Recipe, VocabularySettings
+from seqloom.settings.data import RULES, Context, Normalization, Recipe, SubwordSettings, VocabularySettings
 from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
@@ -88,16 +89,32 @@ class LanguageModel(Predictor[OwnSettings]):
         **settings: Any,
     ) -> Self:
         """Trains in memory, with no Prefect or MLflow. `vocabulary` is a closed list of words, or its settings."""
-        if tokenizer not in RULES:
+        if tokenizer not in (*RULES, "subword"):
             raise InputError(
-                f"In memory the tokenizer is one of {', '.join(RULES)}. To cut otherwise, give lists of tokens."
+                f"In memory the tokenizer is {', '.join(RULES)} or subword. To cut otherwise, give lists of tokens."
             )
         recipe = Recipe.parse({"tokenizer": tokenizer, "context": context, "normalize": normalize or {}}).settled()
-        own, sentences = cls.settings_class.parse(settings), prepare(train, recipe)
+        cutter: Any = None
+        pieces = SubwordSettings.parse(settings.pop("subword", {}))
+        own = cls.settings_class.parse(settings)
+        if tokenizer == "subword":
+            train = as_frame(train, recipe.layout.encoding)
+            cutter = registry.model_class("subwords", "lm").learn(Job(recipe, [train]), pieces)
+            vocabulary = cutter.pieces if vocabulary is None else vocabulary
+        sentences = prepare(train, recipe, cutter and cutter.segment)
         limits, closed = (vocabulary, None) if isinstance(vocabulary, dict) else ({}, vocabulary)
         words = Vocabulary.of(sentences, VocabularySettings.parse(limits), recipe, closed)
         return cls.learn(
-            Job(recipe, sentences, None if dev is None else prepare(dev, recipe), words, device=device, seed=seed), own
+            Job(
+                recipe,
+                sentences,
+                None if dev is None else prepare(dev, recipe, cutter and cutter.segment),
+                words,
+                cutter,
+                device=device,
+                seed=seed,
+            ),
+            own,
         )
 
     @classmethod
@@ -160,11 +177,8 @@ class LanguageModel(Predictor[OwnSettings]):
         Unknown words also pay for their spelling, so that gibberish cannot pass as fluent. A document without tokens
         has no perplexity.
         """
-        lines = (
-            pl.DataFrame({"text": pl.Series(documents, dtype=pl.String).str.split("\n")})
-            .with_row_index("document")
-            .explode("text")
-        )
+        texts = pl.DataFrame({"text": pl.Series(documents, dtype=pl.String).fill_null("")}).with_row_index("line")
+        lines = reading.as_sentences(texts, self.recipe.layout.but(shape="text")).rename({"line": "document"})
         sentences = self._prepare(lines.select(pl.col("text").fill_null("")))
         filled = np.diff(sentences.offsets) > 0
         sentences = Sentences(sentences.words, np.append(0, sentences.offsets[1:][filled]))
@@ -230,6 +244,8 @@ class LanguageModel(Predictor[OwnSettings]):
             state = self.read(np.array([token], np.int32), state)[1]
         if self.recipe.tokenizer == "char":
             return prompt + "".join(drawn)
+        if self.recipe.tokenizer == "subword":
+            return (prompt.rstrip() + "".join(drawn)).lstrip()
         pieces = [prompt.rstrip(), *drawn] if prompt.strip() else drawn
         if self.recipe.tokenizer == "whitespace":
             return " ".join(pieces)

@@ -56,6 +56,7 @@ class Mix(LanguageModel[MixSettings]):
         differences = {
             "contexts": {model.recipe.context for model in models},
             "units (words and characters)": {model.recipe.tokenizer == "char" for model in telling},
+            "subwords": {tuple(getattr(model.cutter, "pieces", ())) for model in telling},
             "normalization": {model.recipe.settled().normalize for model in telling},
         }
         if unlike := [name for name, values in differences.items() if len(values) > 1]:

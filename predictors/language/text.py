@@ -10,6 +10,7 @@ import polars as pl
 from seqloom.corpus import tokenizers
 from seqloom.corpus.lines import is_blank, read_lines
 from seqloom.corpus.sentences import Column, Sentences
+from seqloom.corpus.shards import plain_text
 from seqloom.corpus.tokenizers import END, START
 from seqloom.models import ragged
 from seqloom.models.interning import intern
@@ -27,21 +28,28 @@ def prepare(texts: Texts, recipe: Recipe, segment: tokenizers.Segment | None = N
     """Normalizes and cuts text as the recipe says. Lists of tokens are only normalized."""
     if isinstance(texts, Sentences):
         return texts
-    if isinstance(texts, str):
-        raise InputError("Give a list of lines or a pathlib.Path, not one string.")
-    if isinstance(texts, Path):
-        empty = pl.DataFrame(schema={"text": pl.String})
-        texts = pl.concat(
-            [empty, *(lines.filter(~is_blank()).select("text") for lines in read_lines(texts, recipe.layout.encoding))]
-        )
+    if isinstance(texts, str | Path):
+        texts = as_frame(texts, recipe.layout.encoding)
     texts = texts if isinstance(texts, pl.DataFrame | list) else list(texts)
     if segment is None and recipe.tokenizer in ("whitespace", "word") and (joined := _joined(texts)) is not None:
         return _by_chunk(joined, recipe)
-    frame = tokenizers.segmented(texts if isinstance(texts, pl.DataFrame) else _as_frame(texts), segment)
+    frame = as_frame(texts, recipe.layout.encoding)
+    if recipe.tokenizer == "subword" and segment:  # which normalizes, and cuts gold tokens too
+        return Sentences.of(segment(plain_text(frame).to_list()))
+    frame = tokenizers.segmented(frame, segment)
     return Sentences.from_frame(frame.select(tokens=tokenizers.model_tokens(frame, recipe)))
 
 
-def _as_frame(lines: Sequence[str] | Sequence[Sequence[str]]) -> pl.DataFrame:
+def as_frame(texts: Texts, encoding: str) -> pl.DataFrame:
+    if isinstance(texts, Path):
+        blocks = (lines.filter(~is_blank()).select("text") for lines in read_lines(texts, encoding))
+        return pl.concat([pl.DataFrame(schema={"text": pl.String}), *blocks])
+    if isinstance(texts, str | Sentences):
+        raise InputError("Give a list of lines or a pathlib.Path, not one string.")
+    return texts if isinstance(texts, pl.DataFrame) else _from_lines(list(texts))
+
+
+def _from_lines(lines: Sequence[str] | Sequence[Sequence[str]]) -> pl.DataFrame:
     if all(isinstance(line, str) for line in lines):
         return pl.DataFrame({"text": lines}, {"text": pl.String})
     if any(isinstance(line, str) for line in lines):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
+from seqloom.corpus.limits import MOST_STATES, MOST_TAGGED
 from seqloom.corpus.phrases import Phrases, read_phrases
 from seqloom.corpus.schemes import TagSet
 from seqloom.corpus.sentences import Sentences
@@ -31,7 +32,6 @@ from seqloom.settings.errors import InputError
 
 Labels = Sequence[Sequence[str | None]]
 Dictionary = Mapping[str, str] | Iterable[str] | str | PathLike[str] | Phrases
-MOST_STATES = 2000  # the chain's work grows with the square of this
 
 
 class Tagger(Predictor[OwnSettings], Cutting):
@@ -136,6 +136,9 @@ class Tagger(Predictor[OwnSettings], Cutting):
             raise InputError("Give a list of inputs, not one string: [text].")
         phrases = None if dictionary is None else self.dictionary(dictionary)
         inputs = inputs if isinstance(inputs, Sentences | list) else list(inputs)
+        if isinstance(inputs, list) and (longest := max(map(len, inputs), default=0)) > MOST_TAGGED:
+            cause = f"An input has {longest:,} characters or tokens, and a tagger takes at most {MOST_TAGGED:,}."
+            raise InputError(f"{cause} Break it into lines, as --sentences split does.")
         if isinstance(inputs, list) and len({isinstance(own, str) for own in inputs}) > 1:
             return self._tag_each_kind(inputs, pins, phrases)
         batch, matches = self._prepare(inputs, phrases), None

@@ -37,6 +37,7 @@ class BigruCrf(Tagger[BigruCrfSettings]):
     def _learn(self, lesson: Lesson, job: Job) -> None:
         settings, train = self.settings, lesson.train
         features = Features.plan(settings, train, self.recipe, None)
+        self.notes += features.notes(train)
         features.templates = Templates(input_templates(train, [*features.columns(train.take(np.arange(1)))][1:]))
         words, vectors = self._pretrained()
         self.encoder, counts = Encoder.learn(features, train, words)

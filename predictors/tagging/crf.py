@@ -64,6 +64,7 @@ class Crf(Tagger[LinearSettings]):
         if parent and parent.cutter and isinstance(self.cutter, Cutter) and self.cutter.sparse is None:
             self.cutter = parent.cutter  # the new data is too little to learn tokens from
         self.features = Features.plan(self.settings, lesson.train, self.recipe, parent.features if parent else None)
+        self.notes += self.features.notes(lesson.train)
         if parent:
             weights = dict(zip(parent.function_names, parent.sparse.linear.function_weights, strict=True))
             states = np.array([self.tagset.names.index(name) for name in parent.tagset.names])

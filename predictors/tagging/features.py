@@ -81,6 +81,16 @@ class Features:
             parent.symbols if parent else None,
         )
 
+    def notes(self, train: Sentences) -> list[str]:
+        """A gazetteer in the wrong form matches nothing, and would otherwise go unnoticed."""
+        notes = []
+        for name, phrases in self.gazetteers.items():
+            found = phrases.find_entries(train.words, train.offsets)
+            used = f"{len(found.types.values):,} of {len(phrases.entries):,} entries"
+            hint = " Write an entry a line, and any type after a tab." * (not len(found.starts))
+            notes.append(f"{name}: {used} occur in the training data, {len(found.starts):,} times.{hint}")
+        return notes
+
     def columns(self, sentences: Sentences) -> dict[str, Column]:
         columns = {WORDS: sentences.words} | {feature_name(n): column for n, column in enumerate(sentences.features)}
         columns |= {name: _match_column(phrases, sentences) for name, phrases in self.gazetteers.items()}

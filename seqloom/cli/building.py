@@ -13,10 +13,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("source", nargs=-1)
-@click.option("--dev", metavar="SOURCE", multiple=True, help="Data that selects models, or 'none'. Default: held out.")
-@click.option(
-    "--test", metavar="SOURCE", multiple=True, help="Data that is only reported, or 'none'. Default: held out."
-)
+@options.splits()
 @click.option(
     "--models",
     metavar="A,B",
@@ -32,7 +29,7 @@ if TYPE_CHECKING:
 def train(config: str | None, assignments: tuple[str, ...], as_json: bool, **typed: Any) -> None:
     """Train models on a corpus, and compare them.
 
-    SOURCE is a file, folder or glob, plain or compressed. The format, task, tokenizer and models are picked from the
+    SOURCE is a file, folder, glob, URL or named dataset. The format, task, tokenizer and models are picked from the
     data unless given. Whatever an earlier run has already computed is reused.
 
     \b
@@ -59,13 +56,14 @@ def show_leaderboard(result: "RunResult") -> None:
 
 @click.command()
 @click.argument("source", nargs=-1)
+@options.splits()
 @options.configured()
 @options.reading()
 @options.as_json()
 def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **typed: Any) -> None:
     """Show what a corpus holds, and what looks wrong.
 
-    Reads SOURCE as `train` would, before any split. Nothing is trained, started or written.
+    Reads and splits SOURCE as `train` would. Nothing is trained or started.
     """
     from seqloom import api
     from seqloom.settings.loading import load_config
@@ -73,19 +71,19 @@ def inspect(config: str | None, assignments: tuple[str, ...], as_json: bool, **t
     found = api.inspect(config=load_config(config, options.given(typed), assignments))
     if as_json:
         return click.echo(json.dumps(found))
-    from seqloom.tasks.reports import display
+    from seqloom.tasks.reports import data, display
 
     screen = display.console()
-    labels = found.pop("labels")
-    top = found.pop("top")
-    notes = found.pop("notes")
+    top, notes, splits = map(found.pop, ("top", "notes", "splits"))
     screen.print(
         display.table(
-            "Corpus", ["", ""], [(key.replace("_", " "), own) for key, own in found.items() if own is not None]
+            "Corpus",
+            ["", ""],
+            [(key.replace("_", " "), own) for key, own in found.items() if isinstance(own, str | int | float)],
         )
     )
-    if labels:
-        screen.print(display.table("Labels", ["label", "count"], labels.items()))
+    for table in data.tables(found | {"splits": splits}) if splits else ():
+        screen.print(display.table(*table))
     header = [name for order in top for name in (f"{order}-gram", "count")]
     rows = (
         [cell for own in top.values() for cell in (own[rank] if rank < len(own) else ("", None))]

@@ -20,13 +20,27 @@ def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 def reading(label_help: str = "The column to predict: a name, or a number from 1.") -> Callable[[Command], Command]:
     return _stacked(
         click.option(
-            "--format", metavar="FORMAT", help="text, jsonl, parquet, conllu, conll, slash (word/TAG) or csv."
+            "--format", metavar="FORMAT", help="text, jsonl, csv, tsv, parquet, conllu, conll or slash (word/TAG)."
         ),
         click.option("--encoding", metavar="NAME", help="The files' text encoding. Default: utf-8."),
-        click.option("--tokenizer", metavar="NAME", help="whitespace, word, char, or a segmenter's folder."),
+        click.option("--tokenizer", metavar="NAME", help="whitespace, word, char, subword, or a segmenter's folder."),
         click.option("--text-column", metavar="COLUMN", help="The column of words: a name, or a number from 1."),
         click.option("--label-column", metavar="COLUMN", help=label_help),
         click.option("--feature-columns", metavar="A,B", help="Further columns that a tagger may look at."),
+        click.option("--sentence-column", metavar="COLUMN", help="In a table with a token per row, the sentence's id."),
+        click.option("--label-names", metavar="A,B", help="What the labels 0, 1, 2... stand for."),
+        click.option("--sentences", metavar="HOW", help="line (the default), split, or wrapped to join lines first."),
+    )
+
+
+def splits() -> Callable[[Command], Command]:
+    return _stacked(
+        click.option(
+            "--dev", metavar="SOURCE", multiple=True, help="Data that selects models, or 'none'. Default: held out."
+        ),
+        click.option(
+            "--test", metavar="SOURCE", multiple=True, help="Data that is only reported, or 'none'. Default: held out."
+        ),
     )
 
 

@@ -15,8 +15,13 @@ _MOST_ROWS = 60
 
 
 def escaped(text: str) -> str:
-    """Markdown shows this as it is: it opens no link, image, tag or table cell."""
-    return re.sub(r"[!-/:-@\[-`{-~]", lambda found: f"&#{ord(found[0])};", plain(text).replace("\n", " "))
+    """Markdown shows this as it is: it opens no link, image, tag or table cell.
+
+    Bare addresses are linked even when they are written as entities, so the part that marks one is set as code.
+    """
+    pattern = r"((?:://|www\.|@)+)|[!-/:-@\[-`{-~]"
+    line = plain(text).replace("\n", " ")
+    return re.sub(pattern, lambda found: f"`{found[1]}`" if found[1] else f"&#{ord(found[0])};", line, flags=re.I)
 
 
 def data_url(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Where the two web UIs are, or will be once `seqloom up` runs."""
 
+from seqloom.settings.datasets import redacted
 from seqloom.tasks.state.home import home_path, read_json, write_json
 from seqloom.tasks.tracking import connection
 
@@ -22,5 +23,5 @@ def prefect_ui() -> str:
 def mlflow_ui() -> str | None:
     """None for a database of the user's own, whose UI may be anywhere."""
     if uri := connection.external_uri():
-        return connection.redacted(uri).rstrip("/") if uri.startswith("http") else None
+        return redacted(uri).rstrip("/") if uri.startswith("http") else None
     return f"http://{HOST}:{ports()['mlflow']}"

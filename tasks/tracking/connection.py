@@ -3,11 +3,11 @@
 import hashlib
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from seqloom.settings.datasets import redacted
 from seqloom.settings.errors import SeqloomError
 from seqloom.tasks.state.home import home_folder, home_path, opening
 
@@ -32,10 +32,6 @@ def tracking_uri() -> str:
 def identity() -> str:
     """Tells one store from another, without holding a password."""
     return hashlib.sha256(redacted(external_uri() or "").encode()).hexdigest()[:16]
-
-
-def redacted(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def connect() -> "MlflowClient":

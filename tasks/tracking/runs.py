@@ -16,6 +16,7 @@ from typing import Any
 import polars as pl
 from mlflow.exceptions import MlflowException
 
+from seqloom.settings.datasets import redacted
 from seqloom.settings.errors import InputError
 from seqloom.tasks.servers.addresses import mlflow_ui
 from seqloom.tasks.state.history import Record
@@ -102,7 +103,7 @@ class Tracker:
             status = "FINISHED"
         except Exception as error:
             status = "FAILED"
-            run.log(tags={"seqloom.error": connection.redacted(str(error) or type(error).__name__)[:2000]})
+            run.log(tags={"seqloom.error": redacted(str(error) or type(error).__name__)[:2000]})
             raise
         finally:
             self.send(run.key, "end", status=status, at=_now())

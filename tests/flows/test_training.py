@@ -204,7 +204,7 @@ def test_the_data_report_tells_of_faults_and_drift(toy, file, tmp_path, capsys, 
     seqloom.train(tmp_path / "report", models="hmm", test="none")
     told = capsys.readouterr().err
     last = toy.conll().count("\n")
-    assert f"with other labels: 2 ({tmp_path}/report/train.conll, line {last + 1}; " in told
+    assert f"with other labels: 2 ({tmp_path}/report/train.conll, line {last + 1}, {last + 3})" in told
     assert f"conlleval reads them: 1 ({tmp_path}/report/train.conll, line {last + 5})" in told
     assert "dev: sentences that are also in an earlier split, which flatters the scores: 1" in told
     assert "dev: labels that training lacks: B-DATE." in told and "since the last run" not in told

@@ -141,7 +141,7 @@ def test_two_tabs_and_the_report_explain_the_night(up):
         ]
         (deployment,) = site.query("prefect", "select id from deployment where name = 'pos'")
         page.goto(f"{up.prefect}/deployments/deployment/{deployment}/run")
-        expect(page.get_by_text("Training files, folders or globs.")).to_be_visible()
+        expect(page.get_by_text("Training files, folders, globs")).to_be_visible()
 
         page.goto(links[0])
         assert night in page.get_by_role("link", name="This run in Prefect").get_attribute("href")
