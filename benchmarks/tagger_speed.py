@@ -262,5 +262,31 @@ def bigru(data):
     row("A BiGRU-CRF epoch", own, "nn.GRU with pytorch-crf", min(theirs), "the peer's better of float32 and bfloat16")
 
 
+def reading(data):
+    import conllu
+    import polars as pl
+
+    from seqloom.corpus.layouts import settle
+    from seqloom.corpus.reading import read_sentences
+    from seqloom.settings.data import Reading
+
+    path = data("ud-english-ewt/en_ewt-ud-train.conllu")
+
+    unparsed = dict.fromkeys(("xpos", "feats", "head", "deps", "misc"), lambda line, place: line[place])
+
+    def peer(parsers=unparsed):
+        """Told to leave alone the columns that are not needed."""
+        with path.open(encoding="utf-8") as stream:
+            rows = conllu.parse_incr(stream, field_parsers=parsers)
+            return [[(word["form"], word["upos"]) for word in row if isinstance(word["id"], int)] for row in rows]
+
+    def ours():
+        return pl.concat(read_sentences(path, settle([path], Reading())))
+
+    assert [[word for word, _ in own] for own in peer()] == ours()["tokens"].to_list()
+    own, *theirs = best_of(7, ours, peer, partial(peer, None))
+    row("Reading CoNLL-U words and tags", own, "conllu", theirs[0], f"{theirs[1] / own:.1f}x with its default parsers")
+
+
 if __name__ == "__main__":
-    main(__doc__, {"crf": crf, "hmm": hmm, "layer": layer, "bigru": bigru})
+    main(__doc__, {"crf": crf, "hmm": hmm, "layer": layer, "bigru": bigru, "reading": reading})

@@ -50,47 +50,60 @@ def conll_rows(lines: pl.DataFrame) -> pl.DataFrame:
     return mark_comments(rows, usual_width(rows))
 
 
-def conllu_rows(lines: pl.DataFrame) -> pl.DataFrame:
-    rows = lines.with_columns(sentence=is_blank().cum_sum()).filter(~is_blank())
+def conllu_rows(lines: pl.DataFrame) -> pl.LazyFrame:
+    rows = (
+        lines.with_columns(blank=is_blank())
+        .with_columns(sentence=pl.col("blank").cum_sum())
+        .lazy()
+        .filter(~pl.col("blank"))
+    )
     return rows.with_columns(fields=_TEXT.str.strip_chars(" \t").str.split("\t"), comment=_TEXT.str.starts_with("#"))
 
 
-def rows_of(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
-    return conllu_rows(lines) if layout.format == "conllu" else mark_comments(split_fields(lines), layout.width)
-
-
-def is_word() -> pl.Expr:
-    """Of CoNLL-U rows, those that are no comment, multiword range (3-4) or empty node (5.1)."""
-    return ~pl.col("comment") & ~_TEXT.str.contains(r"^\s*\d+[-.]\d+\t")
+def rows_of(lines: pl.DataFrame, layout: Layout) -> pl.LazyFrame:
+    """With `word`: whether a row is no comment, and in CoNLL-U no multiword range (3-4) or empty node (5.1)."""
+    if layout.format != "conllu":
+        return mark_comments(split_fields(lines), layout.width).lazy().with_columns(word=~pl.col("comment"))
+    return conllu_rows(lines).with_columns(
+        word=~pl.col("comment") & ~_FIELDS.list.first().str.contains(r"^\d+[-.]\d+$")
+    )
 
 
 def read_sentences(lines: pl.DataFrame, layout: Layout, name: str, skipped: Counter[str]) -> pl.DataFrame:
     """A row per sentence: `line`, `tokens`, `labels`, a list per feature column, and `text` where a comment has it."""
-    is_conllu, rows = layout.format == "conllu", rows_of(lines, layout)
-    _check_widths(rows, layout.width, name, "tab-separated " if is_conllu else "")
+    is_conllu = layout.format == "conllu"
     wanted = {"tokens": layout.text_column} | ({"labels": layout.label_column} if layout.label_column else {})
     wanted |= {feature_name(number): column for number, column in enumerate(layout.feature_columns)}
     places = {key: column_index(str(column), layout, name) for key, column in wanted.items()}
-    words = rows.filter(is_word() if is_conllu else ~pl.col("comment"))
-    words = words.select("sentence", "line", **{key: _FIELDS.list.get(place) for key, place in places.items()})
-    blank, comments = lines.select(is_blank().sum()).item(), int(rows["comment"].sum())
+    cells = {key: _FIELDS.list.get(place, null_on_oob=True) for key, place in places.items()}
+    cells |= {"width": _FIELDS.list.len(), "number": _FIELDS.list.first().cast(pl.UInt32, strict=False)}
+    rows = rows_of(lines, layout).select("sentence", "line", "text", "comment", "word", **cells).collect()
+    _check_widths(rows, layout.width, name, "tab-separated " if is_conllu else "")
+    words = rows.filter("word")
+    blank, comments = (
+        lines.select(is_blank().sum()).item() if not is_conllu else len(lines) - len(rows),
+        int(rows["comment"].sum()),
+    )
     skipped.update({"blank": blank, "comment": comments, "document mark": len(lines) - len(rows) - blank})
     skipped["multiword range or empty node"] += len(rows) - comments - len(words)
     for key in wanted.keys() & {"tokens", "labels"}:
-        if len(empty := words.filter(pl.col(key) == "")):
+        if len(empty := (words[key] == "").arg_true()):
             raise InputError.at(
-                name, empty["line"][0], f"column {wanted[key]} is empty. Fill it in, or remove the row."
+                name, words["line"][empty[0]], f"column {wanted[key]} is empty. Fill it in, or remove the row."
             )
     if is_conllu:
-        _check_numbering(rows.filter(is_word()), name)
+        _check_numbering(words, name)
     texts = (
-        rows.filter("comment")
+        rows.lazy()
+        .filter("comment")
         .select("sentence", _TEXT.str.extract(_RAW_TEXT))
         .drop_nulls()
         .unique("sentence", keep="last")
     )
-    sentences = words.group_by("sentence", maintain_order=True).agg(pl.col("line").first(), *wanted)
-    return sentences.join(texts, "sentence", how="left", maintain_order="left").drop("sentence")
+    sentences = (
+        words.set_sorted("sentence").group_by("sentence", maintain_order=True).agg(pl.col("line").first(), *wanted)
+    )
+    return sentences.join(texts.collect(), "sentence", how="left", maintain_order="left").drop("sentence")
 
 
 def feature_name(number: int) -> str:
@@ -98,18 +111,17 @@ def feature_name(number: int) -> str:
 
 
 def _check_widths(rows: pl.DataFrame, width: int, name: str, kind: str) -> None:
-    ragged = rows.filter(~pl.col("comment") & (_FIELDS.list.len() != width))
-    if len(ragged):
-        line, text, fields = ragged.select("line", "text", "fields").row(0)
-        cause = f"expected {width} {kind}columns but found {len(fields)} in {text[:80]!r}"
+    if len(ragged := (~rows["comment"] & (rows["width"] != width)).arg_true()):
+        line, text, found = rows.select("line", "text", "width").row(ragged[0])
+        cause = f"expected {width} {kind}columns but found {found} in {text[:80]!r}"
         raise InputError.at(name, line, f"{cause}. Correct the row, or name another --format.")
 
 
 def _check_numbering(words: pl.DataFrame, name: str) -> None:
-    number = _FIELDS.list.first().cast(pl.UInt32, strict=False)
+    number = pl.col("number")
     restarts = (number == 1) & (pl.col("sentence") == pl.col("sentence").shift())
     if len(wrong := words.filter(number.is_null() | restarts)):
-        cause = f"the word number is {wrong['fields'][0][0][:20]!r}"
+        cause = f"the word number is {wrong['text'][0].split()[0][:20]!r}"
         raise InputError.at(
             name, wrong["line"][0], f"{cause}. Count words from 1, with a blank line between sentences."
         )

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from seqloom.corpus.lines import MAX_LINE_CHARACTERS, display_name, read_lines
+from seqloom.corpus.lines import MAX_LINE_BYTES, display_name, read_lines
 from seqloom.settings.errors import InputError
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -28,7 +28,7 @@ def parse(lines: Iterable[str], dialect: Dialect, name: str) -> Iterator[Row]:
             cells = line.split(dialect.separator)
             yield number, [*map(_unescaped, cells)] if '""' in line else cells
         return
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     source = (f"{line.rstrip(' ')}\n" for line in lines)
     reader, number = csv.reader(source, delimiter=dialect.separator, skipinitialspace=True, strict=True), 1
     try:
@@ -69,7 +69,7 @@ def _regularity(rows: list[list[str]]) -> tuple[float, int]:
 def _guess_dialect(lines: list[str], separator: str, names: Collection[str]) -> Dialect:
     """The one under which a header appears, and else the one under which the rows are most alike."""
 
-    def merit(dialect: Dialect) -> tuple[bool, bool, float, bool]:
+    def merit(dialect: Dialect) -> tuple[bool, bool, float, bool, bool]:
         rows, is_whole = _sample(lines, dialect)
         share, width = _regularity(rows)
         has_header = any(len(row) == width and _is_named(row, names) for row in rows[:_MOST_TITLES])
@@ -79,6 +79,7 @@ def _guess_dialect(lines: list[str], separator: str, names: Collection[str]) -> 
             width > 1 and share > 0.8 and is_clean,
             round(share, 2),
             dialect.separator == separator,
+            not any(row[0][:1] == '"' and _is_header(row, names) for row in rows[:_MOST_TITLES]),
         )
 
     return max([Dialect("\t", False), *map(Dialect, "\t,;|")], key=merit)

@@ -1,5 +1,6 @@
 """Picks a file's format and columns."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,7 +48,7 @@ def table_format(path: Path, reading: Reading) -> str | None:
         return "jsonl"
     names = table_layout.header_names(reading)
     for line in top[: 10 if kind == "tsv" else 1]:
-        known = [cell for cell in line.split("\t") if key_of(cell) in names]
+        known = [cell for cell in re.split("[\t,;|]" if kind == "tsv" else "\t", line) if key_of(cell) in names]
         if len(known) > 1 or (
             known and kind == "tsv" and _guess_format(sample, columns.conll_rows(sample), "", Reading()) != "conll"
         ):
@@ -96,9 +97,10 @@ def _place(layout: Layout, column: str, path: Path) -> int | str:
 def settle_on(sample: pl.DataFrame, path: Path, reading: Reading, labelled: bool, like: Layout | None = None) -> Layout:
     """A file that is laid out `like` the training data is read as that was, however little it holds."""
     layout = Layout.parse(reading.subset(Reading))
-    rows = columns.conll_rows(sample)
+    is_conllu = reading.format == "conllu" or (not reading.format and plain_suffix(path) == ".conllu")
+    rows = columns.conll_rows(sample.head(0) if is_conllu else sample)
     width = columns.usual_width(rows)
-    kind = reading.format or _guess_format(sample, rows, plain_suffix(path), reading)
+    kind = "conllu" if is_conllu else reading.format or _guess_format(sample, rows, plain_suffix(path), reading)
     if like and not reading.format and like.format == "conll" and width == like.width:
         kind = "conll" if (rows["fields"].list.len() == width).sum() > 0.9 * len(rows) else kind
     if like and kind == like.format and (kind != "conll" or width == like.width or not labelled):
@@ -144,7 +146,7 @@ def _guess_format(sample: pl.DataFrame, rows: pl.DataFrame, suffix: str, reading
     rows = rows.filter(~pl.col("comment"))
     width, fields = columns.usual_width(rows), pl.col("fields")
     numbered = rows.select(pl.col("text").str.contains(r"^\d+(?:[-.]\d+)?\t").mean()).item() or 0
-    if suffix == ".conllu" or (width == len(columns.CONLLU_COLUMNS) and numbered > 0.8):
+    if width == len(columns.CONLLU_COLUMNS) and numbered > 0.8:
         return "conllu"
     if suffix in COLUMN_SUFFIXES or reading.label_column or reading.text_column:
         return "conll"

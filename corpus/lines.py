@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import gzip
-import io
 import lzma
 import os
 import sys
@@ -20,8 +19,8 @@ from seqloom.settings.errors import InputError
 
 STDIN = Path("-")
 BLOCK_BYTES = 16 << 20
-_PIECE_BYTES = 1 << 20  # decoding is twice as fast while its text stays in the cache
-MAX_LINE_CHARACTERS = 64_000_000
+_PIECE_BYTES = 1 << 20  # splitting is twice as fast while its text stays in the cache
+MAX_LINE_BYTES = 64_000_000
 
 
 def _open_zstd(path: Path, mode: str = "rb") -> Any:
@@ -64,26 +63,47 @@ def read_lines(path: Path, encoding: str, block_bytes: int = BLOCK_BYTES) -> Ite
 def _read_pieces(path: Path, encoding: str, piece_bytes: int) -> Iterator[pl.DataFrame]:
     if remedy := _NOT_TEXT.get(plain_suffix(path)):
         raise InputError.at(path, None, f"this is no text file. {remedy}")
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    name, number, unfinished = display_name(path), 1, ""
-    for block in _read_blocks(path, piece_bytes):
+    name, number, unfinished = display_name(path), 1, list[bytes]()
+    for block in _as_utf_8(_read_blocks(path, piece_bytes), encoding):
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if (end := block.rfind(b"\n") + 1) or (unfinished and not block):
+            lines = _split(b"".join([*unfinished, memoryview(block)[: max(end - 1, 0)]]), name, number, encoding)
+            yield lines.to_frame().with_row_index("line", number)
+            number, unfinished = number + len(lines), []
+        unfinished += [block[end:]] * (end < len(block))
+        if sum(map(len, unfinished)) > MAX_LINE_BYTES:
+            raise InputError.at(name, number, f"the line is over {MAX_LINE_BYTES // 10**6} MB long. Break it up.")
+
+
+def _as_utf_8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """No block ends inside a CRLF, and only the last is empty. What cannot be decoded becomes an invalid byte."""
+    decoder, held = codecs.getincrementaldecoder(encoding)(), b""
+    for block in blocks:
         try:
-            text = unfinished + decoder.decode(block, final=not block)
+            own = held + (
+                block if codecs.lookup(encoding).name == "utf-8" else decoder.decode(block, final=not block).encode()
+            )
         except UnicodeError as error:
-            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            remedy = "Name the file's encoding with --encoding, such as gbk, latin-1 or utf-16."
-            raise InputError.at(name, number + before.count(b"\n"), f"this is not {encoding} text. {remedy}") from None
-        if "\0" in text:
-            line = number + text.count("\n", 0, text.index("\0"))
-            raise InputError.at(name, line, "text holds no NUL bytes. If this file is UTF-16, say so with --encoding.")
-        if len(text) > MAX_LINE_CHARACTERS and "\n" not in text[:MAX_LINE_CHARACTERS]:
-            raise InputError.at(name, number, f"the line is over {MAX_LINE_CHARACTERS:,} characters long. Break it up.")
-        complete, newline, unfinished = text.rpartition("\n") if block else (text, text, "")
-        if newline:
-            # A byte-order mark opens the file, or any line of files that were joined with cat.
-            lines = pl.Series("text", [complete if block else complete.removesuffix("\n")]).str.split("\n").explode()
-            yield lines.str.strip_prefix("\ufeff").to_frame().with_row_index("line", number)
-            number += len(lines)
+            before = error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+            own = b"\n" * before + b"\xff\n"
+        own, held = (own[:-1], b"\r") if block and own.endswith(b"\r") else (own, b"")
+        yield from [own] * bool(own)
+    yield b""
+
+
+def _split(data: bytes, name: str, first: int, encoding: str) -> pl.Series:
+    lines = pl.Series("text", [data], pl.Binary).cast(pl.String, strict=False)
+    if lines.has_nulls():
+        line = first + next(n for n, own in enumerate(data.split(b"\n")) if own.decode(errors="ignore").encode() != own)
+        remedy = "Name the file's encoding with --encoding, such as gbk, latin-1 or utf-16."
+        raise InputError.at(name, line, f"this is not {encoding} text. {remedy}")
+    if b"\0" in data:
+        line = first + data.count(b"\n", 0, data.index(b"\0"))
+        raise InputError.at(name, line, "text holds no NUL bytes. If this file is UTF-16, say so with --encoding.")
+    lines = lines.str.split("\n").explode()
+    # A byte-order mark opens the file, or any line of files that were joined with cat.
+    return lines.str.strip_prefix("\ufeff") if lines.str.starts_with("\ufeff").any() else lines
 
 
 def _read_blocks(path: Path, size: int) -> Iterator[bytes]:

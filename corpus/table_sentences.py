@@ -124,6 +124,8 @@ def _token_rows(block: Block, layout: Layout, skipped: Counter[str]) -> pl.DataF
         pl.lit(block.strings(name).str.strip_chars().replace("", None) if name else None, pl.String).alias(key)
         for key, name in ids.items()
     )
+    bare = pl.col("tokens").str.strip_chars(" ")  # spaces around a cell's word are padding
+    rows = rows.with_columns(tokens=pl.when(bare != "").then(bare).otherwise("tokens"))
     is_blank = rows.select(pl.all_horizontal(pl.col(*columns).str.strip_chars() == "")).to_series()
     is_token = ~is_blank & (rows["tokens"] != "-DOCSTART-")
     skipped["blank"] += int(is_blank.sum())

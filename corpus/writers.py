@@ -79,9 +79,7 @@ WRITERS: dict[str, Callable[[Sentence, int | None], str]] = {
 
 def rewrite(lines: pl.DataFrame, layout: Layout, tags: list[list[str]], place: int | None) -> list[str]:
     """Each sentence's own rows and comments, with its tags in that CoNLL-U column, or in one more CoNLL column."""
-    rows = columns.rows_of(lines, layout).with_columns(
-        word=columns.is_word() if layout.format == "conllu" else ~pl.col("comment")
-    )
+    rows = columns.rows_of(lines, layout).collect()
     # A block of comments alone, such as a file's header, stays with the sentence after it.
     opens = (pl.col("sentence") != pl.col("sentence").shift()) & pl.col("word").any().over("sentence").shift()
     rows = rows.with_columns(number=opens.fill_null(False).cum_sum().clip(0, max(len(tags) - 1, 0)))

@@ -55,7 +55,7 @@ def test_filter_resumes_per_shard(model, crawl, tmp_path):
 def test_filter_never_replaces_other_files(command, model, crawl, file, tmp_path):
     mine = file("mine", "out/kept/c.parquet")
     assert command("filter", model, crawl, "--out", tmp_path / "out").exit_code == 2 and mine.read_text() == "mine"
-    broken = command("filter", model, file('{"text": "a"}\n{"text": 5}\n', "x.jsonl"), "--out", tmp_path / "other")
+    broken = command("filter", model, file('{"text": "a"}\n{"text": [5]}\n', "x.jsonl"), "--out", tmp_path / "other")
     assert broken.exit_code == 2 and "line 2" in broken.stderr and not (tmp_path / "other/kept").exists()
 
 

@@ -16,7 +16,7 @@ WORDS = "".join(f"w{n} x{n}\n" + "\n" * (n % 9 == 0) for n in range(30_000))
 @pytest.mark.parametrize(
     ("piece", "repeats", "options", "message"),
     [
-        ("a" * 10**6, 3000, [], "line 1: the line is over 64,000,000 characters"),
+        ("a" * 10**6, 3000, [], "line 1: the line is over 64 MB"),
         ("dog O\ncat B-X\n" * 10**5, 2000, [], "line 1: over 100,000 lines follow with no blank one"),
         ("a/X " * 200_000 + "\n", 1, [], "line 1: a sentence of over 100,000 tokens"),
         (WORDS, 3000, ["--label-column", "2"], "over 2,000 different labels, such as x0, x1"),

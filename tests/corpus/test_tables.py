@@ -33,6 +33,8 @@ def lines(records):
         ("a.tsv", "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(TEXTS))),
         ("a.tsv", "".join(f"{text}\t{n % 2}\n" for n, text in enumerate(TEXTS))),
         ("a.tsv", pl.DataFrame({"text": ["\n".join(TEXTS[:2]), "NA"], "id": [1, 2]}).write_csv(separator="\t")),
+        ("a.tsv", CSV),
+        ("a.tsv", pl.DataFrame({"id": [1, 2, 3], "text": TEXTS}).write_csv(separator="\t", quote_style="always")),
         ("a.jsonl", lines({"Text": text, "label": 1, "meta": {"a": 1}} for text in [*TEXTS, None])),
         ("a.txt", lines({"body": text} for text in TEXTS)),
     ],
@@ -46,6 +48,7 @@ def test_a_text_column(read, file, name, content):
     ("name", "content"),
     [
         ("a.csv", ROWS),
+        ("a.csv", ROWS.replace("New York,", " New York , ")),
         ("a.csv", "My labels\n" + ROWS.upper().splitlines()[0] + ROWS[20:].replace("\n1,null", "\n,,\n1,null")),
         ("a.csv", ROWS.replace(",", ";").replace('"a;b"', "a,b")),
         ("a.csv", ROWS.replace("sentence_id", "Sentence #").replace("\n1,", "\n,").replace(",NA", "Sentence: 1,NA")),
