@@ -1,8 +1,11 @@
 """N-gram statistics of the words themselves, without marks: counted per shard, then merged."""
 
+import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -56,25 +59,71 @@ def count_ngrams(ids: Ints, lengths: Ints, types: pl.Series, order: int, context
     return Counts(types, tables, ids[:reach].tolist(), ids[len(ids) - reach :].tolist())
 
 
+def bridges(edges: Iterable[Sequence[list[int]]], order: int) -> list[pl.DataFrame]:
+    """The n-grams that cross from one shard of a stream into the next, given each one's head and tail."""
+    found: Counter[tuple[int, ...]] = Counter()
+    tail: list[int] = []
+    for head, own_tail in edges:
+        seam = tail + head
+        for first in range(len(tail)):
+            found.update(tuple(seam[first:last]) for last in range(len(tail) + 1, min(first + order, len(seam)) + 1))
+        tail = (tail + own_tail)[1 - order :]
+    return [
+        pl.DataFrame(
+            [(*gram, count) for gram, count in found.items() if len(gram) == size], _schema(size), orient="row"
+        )
+        for size in range(1, order + 1)
+    ]
+
+
+def _schema(size: int) -> dict[str, Any]:
+    return {**dict.fromkeys(_word_columns(size), pl.Int32), "count": pl.Int64}
+
+
+def renumbered(table: pl.DataFrame, numbers: Ints) -> pl.DataFrame:
+    return table.with_columns(**{name: np.asarray(numbers).take(table[name].to_numpy()) for name in table.columns[:-1]})
+
+
+def add_up(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    filled = [table for table in tables if len(table)]
+    return filled[0] if len(filled) == 1 else pl.concat(tables).group_by(tables[0].columns[:-1]).sum()
+
+
 def merge(shards: Iterable[Counts]) -> Counts:
-    """For shards in file order."""
+    """In memory, for shards in file order."""
     if len(parts := list(shards)) == 1:
         return parts[0]
-    (types, numbers), order = merge_types([part.types for part in parts]), len(parts[0].tables)
-    bridges: Counter[tuple[int, ...]] = Counter()
-    tail: list[int] = []
-    for part, own in zip(parts, numbers, strict=True):
-        seam = tail + own[part.head].tolist()
-        for first in range(len(tail)):
-            bridges.update(tuple(seam[first:last]) for last in range(len(tail) + 1, min(first + order, len(seam)) + 1))
-        tail = (tail + own[part.tail].tolist())[1 - order :]
-    merged = []
-    for size in range(1, order + 1):
-        columns, tables = _word_columns(size), [part.tables[size - 1] for part in parts]
-        tables = [
-            table.with_columns(**{name: own.take(table[name].to_numpy()) for name in columns})
-            for table, own in zip(tables, numbers, strict=True)
-        ]
-        rows = [(*gram, count) for gram, count in bridges.items() if len(gram) == size]
-        merged.append(pl.concat([*tables, pl.DataFrame(rows, tables[0].schema, orient="row")]).group_by(columns).sum())
-    return Counts(types, merged, [], [])
+    types, numbers = merge_types([part.types for part in parts])
+    pairs = list(zip(parts, numbers, strict=True))
+    crossing = bridges(
+        ([own[part.head].tolist(), own[part.tail].tolist()] for part, own in pairs), len(parts[0].tables)
+    )
+    tables = [
+        add_up([*(renumbered(part.tables[place], own) for part, own in pairs), extra])
+        for place, extra in enumerate(crossing)
+    ]
+    return Counts(types, tables, [], [])
+
+
+def write_hashed(found: Counts, folder: Path) -> None:
+    """Each table in the order of a hash of its n-grams' spelling, so that all shards cut into the same partitions."""
+    spellings = found.types.cast(pl.Binary).to_list() if any(map(len, found.tables)) else []
+    by_type = np.fromiter(map(zlib.crc32, spellings), np.uint32, len(spellings))
+    for size, table in enumerate(found.tables, 1):
+        columns, mixed = [table[name].to_numpy() for name in table.columns], np.zeros(len(table), np.uint32)
+        for words in columns[:-1]:
+            mixed = (mixed ^ by_type[words]) * np.uint32(0x9E3779B1)
+        hashes = (mixed >> 16).astype(np.uint16)
+        order = np.argsort(hashes, kind="stable")
+        rows = np.empty((size + 2, len(table)), np.int32)  # a shard has far fewer than 2³¹ tokens
+        for row, own in zip(rows, [hashes, *columns], strict=True):
+            row[:] = own[order]
+        np.save(folder / f"{size}-grams.npy", rows)
+
+
+def read_hashed(folder: Path, size: int, partition: int, partitions: int) -> pl.DataFrame:
+    rows = np.load(folder / f"{size}-grams.npy", "r")
+    first, last = np.searchsorted(
+        rows[0], np.array([(own << 16) // partitions for own in (partition, partition + 1)], np.int32)
+    )
+    return pl.DataFrame(dict(zip(_schema(size), np.array(rows[1:, first:last]), strict=True))).cast({"count": pl.Int64})

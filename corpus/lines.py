@@ -93,11 +93,12 @@ def _as_utf_8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def _split(data: bytes, name: str, first: int, encoding: str) -> pl.Series:
-    lines = pl.Series("text", [data], pl.Binary).cast(pl.String, strict=False)
-    if lines.has_nulls():
+    try:
+        lines = pl.Series("text", [data], pl.Binary).cast(pl.String)
+    except pl.exceptions.ComputeError:
         line = first + next(n for n, own in enumerate(data.split(b"\n")) if own.decode(errors="ignore").encode() != own)
         remedy = "Name the file's encoding with --encoding, such as gbk, latin-1 or utf-16."
-        raise InputError.at(name, line, f"this is not {encoding} text. {remedy}")
+        raise InputError.at(name, line, f"this is not {encoding} text. {remedy}") from None
     if b"\0" in data:
         line = first + data.count(b"\n", 0, data.index(b"\0"))
         raise InputError.at(name, line, "text holds no NUL bytes. If this file is UTF-16, say so with --encoding.")

@@ -5,6 +5,7 @@ shard's own `types`.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def write_shard(
             for name, table in tables.items()
         ]
     )
-    sizes = rows.group_by("split").agg(sentences=pl.len(), tokens=pl.col("length").sum())
+    sizes = rows.group_by("split").agg(sentences=pl.len(), tokens=pl.col("length").cast(pl.Int64).sum())
     return {size.pop("split"): size for size in sizes.to_dicts()}
 
 
@@ -60,6 +61,10 @@ def read_shard(folder: Path) -> tuple[pl.DataFrame, Column]:
     return read_rows(folder), Column(read_types(folder)["token"].to_list(), _read(folder, "ids")["id"].to_numpy())
 
 
+def scan_types(folder: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(folder / "types.parquet", glob=False)
+
+
 def read_types(folder: Path) -> pl.DataFrame:
     """`token`, and its `count` in the training split."""
     return _read(folder, "types")
@@ -70,15 +75,35 @@ def read_ids(folders: list[Path], *wanted: str) -> Iterator[tuple[pl.DataFrame, 
 
     Blocks of running text may repeat a sentence of an earlier split; dev and test leave such sentences out.
     """
-    every = [*map(read_rows, folders)]
-    earlier = splits.SPLITS[: splits.SPLITS.index(wanted[0])]
-    seen = pl.concat([rows.filter(pl.col("split").is_in(earlier))["key"] for rows in every]).drop_nulls()
-    for folder, rows in zip(folders, every, strict=True):
-        kept = rows["split"].is_in(wanted) & ~rows["key"].is_in(seen.implode()).fill_null(False)
+    earlier = pl.col("split").is_in(splits.SPLITS[: splits.SPLITS.index(wanted[0])])
+    repeated = pl.Series(dtype=pl.UInt64)
+    if wanted[0] != "train":
+        keys = pl.concat(
+            pl.scan_parquet(own / "sentences.parquet", glob=False).select("split", "key").drop_nulls()
+            for own in folders
+        )
+        own = keys.filter(pl.col("split").is_in(wanted)).collect()["key"].implode()
+        repeated = keys.filter(earlier & pl.col("key").is_in(own)).collect()["key"]
+    for folder in folders:
+        rows = read_rows(folder)
+        kept = rows["split"].is_in(wanted) & ~rows["key"].is_in(repeated.implode()).fill_null(False)
         yield (
             rows.filter(kept),
             _read(folder, "ids")["id"].to_numpy()[_tokens_of(rows, kept)] if kept.any() else np.empty(0, np.int32),
         )
+
+
+@dataclass(frozen=True)
+class Split:
+    """Stored sentences that are read a shard at a time, without their labels."""
+
+    folders: list[Path]
+    wanted: tuple[str, ...]
+    tokens: int
+
+    def __iter__(self) -> Iterator[Sentences]:
+        for folder, (rows, ids) in zip(self.folders, read_ids(self.folders, *self.wanted), strict=True):
+            yield Sentences.from_frame(rows.select("length"), Column(read_types(folder)["token"].to_list(), ids))
 
 
 def merge_types(types: list[pl.Series]) -> tuple[pl.Series, list[Ints]]:
@@ -89,7 +114,10 @@ def merge_types(types: list[pl.Series]) -> tuple[pl.Series, list[Ints]]:
 
 def read_split(folders: list[Path], *wanted: str) -> Sentences:
     """The sentences of the wanted splits in file order, with a dictionary of their own words only."""
-    values, tables = merge_types([read_types(folder)["token"] for folder in folders])
-    frames, ids = zip(*read_ids(folders, *wanted), strict=True)
-    words = Column(values.to_list(), np.concatenate([table.take(own) for table, own in zip(tables, ids, strict=True)]))
-    return Sentences.from_frame(pl.concat(frames, how="diagonal"), words.take(slice(None)))
+    frames, words = [], []
+    for folder, (rows, ids) in zip(folders, read_ids(folders, *wanted), strict=True):
+        types = read_types(folder)["token"]
+        used = np.bincount(ids, minlength=len(types)) > 0
+        frames.append(rows)
+        words.append(Column(types.filter(used).to_list(), (np.cumsum(used, dtype=np.int32) - 1)[ids]))
+    return Sentences.from_frame(pl.concat(frames, how="diagonal"), Column.joined(words))

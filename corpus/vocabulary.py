@@ -1,6 +1,6 @@
 """Words in order of falling frequency, and the three marks of a language model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -46,10 +46,17 @@ class Vocabulary:
 
     @classmethod
     def of(
-        cls, train: Sentences, settings: VocabularySettings, recipe: Recipe, closed: Sequence[str] | None = None
+        cls,
+        train: Sentences | Iterable[Sentences],
+        settings: VocabularySettings,
+        recipe: Recipe,
+        closed: Sequence[str] | None = None,
     ) -> "Vocabulary":
-        counts = pl.DataFrame({"token": pl.Series(train.words.values, dtype=pl.String), "count": train.words.counts()})
-        return cls.build(counts, len(train), settings, closed_words(settings, recipe, closed))
+        counts, sentences = pl.DataFrame(schema={"token": pl.String, "count": pl.Int64}), 0
+        for block in [train] if isinstance(train, Sentences) else train:
+            own = pl.DataFrame({"token": pl.Series(block.words.values, dtype=pl.String), "count": block.words.counts()})
+            counts, sentences = pl.concat([counts.group_by("token").sum(), own]), sentences + len(block)
+        return cls.build(counts, sentences, settings, closed_words(settings, recipe, closed))
 
     def __len__(self) -> int:
         return len(self.table)

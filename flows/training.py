@@ -1,14 +1,15 @@
 """From a corpus to a leaderboard and a champion."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from prefect import flow, unmapped
-from prefect.task_runners import ThreadPoolTaskRunner
+from prefect import flow
 
 from seqloom.settings.config import Config
 from seqloom.settings.errors import InputError, SeqloomError
-from seqloom.tasks import data, scoring, surveying, training
+from seqloom.tasks import data, scoring, statistics, surveying, training
 from seqloom.tasks.compare import Entrant, compare
 from seqloom.tasks.promotion import promote
 from seqloom.tasks.reporting import report
@@ -16,10 +17,12 @@ from seqloom.tasks.reports.data import Table
 from seqloom.tasks.results import RunResult
 from seqloom.tasks.run import Run, open_run, title
 from seqloom.tasks.series import ingest_series
+from seqloom.tasks.state.store import Artifact
+from seqloom.tasks.tracking.runs import TrackedRun
 from seqloom.tasks.training import Materials
 
 
-@flow(name="seqloom-train", flow_run_name=title, task_runner=ThreadPoolTaskRunner(max_workers=4), persist_result=False)
+@flow(name="seqloom-train", flow_run_name=title, persist_result=False)
 def train(config: Config) -> RunResult:
     """Trains models on a corpus, compares them, and promotes the best if it beats the champion."""
     with open_run(config) as run:
@@ -43,29 +46,36 @@ def _prepare(run: Run, is_first: bool = True) -> Materials:
     if run.recipe.task == "forecast":
         timeline = ingest_series(run)
         return Materials(timeline, surveying.report_series(run, timeline.sizes))
-    parts = data.parts_of(run, data.ingest.map(unmapped(run), run.plan.shards).result())
+    parts = data.parts_of(run, run.workers.map_here(data.ingest, run, run.plan.shards))
     if run.recipe.tokenizer == "subword":
         data.learn_subwords(run, parts)
-    corpus = data.gather(run, parts, data.tokenize.map(unmapped(run), parts).result())
-    surveys = surveying.survey.map(unmapped(run), parts, corpus.shards).result()
+    corpus = data.gather(run, parts, run.workers.map(data.tokenize, run, parts))
+    surveys = run.workers.map(surveying.survey, run, parts, corpus.shards)
     data_report = surveying.report_data(run, corpus, surveys, is_first)
     vocabulary = data.build_vocabulary(run, corpus)
-    counted = data.count_ngrams.map(unmapped(run), *corpus.training_parts()).result()
-    statistics = data.merge_statistics(run, counted)
+    counted = _count(run, corpus)
     cutter = training.learn_tokenizer(run, corpus) if run.recipe.tokenizer == "learned" else None
-    return Materials(corpus, data_report, statistics, vocabulary if run.recipe.task == "lm" else None, cutter)
+    return Materials(corpus, data_report, counted, vocabulary if run.recipe.task == "lm" else None, cutter)
+
+
+def _count(run: Run, corpus: data.Corpus) -> Artifact:
+    counted = statistics.Counted(run.workers.map(statistics.count_ngrams, run, *corpus.training_parts()))
+    types, count = statistics.join_types(run, counted), counted.partitions
+    partitions = run.workers.map(statistics.merge_partition, run, [counted] * count, [types] * count, range(count))
+    return statistics.summarize(run, types, partitions)
 
 
 def _sweep(run: Run, materials: Materials) -> tuple[Run, Materials, Table, dict[str, Any]]:
     """The run goes on with the best trial's settings."""
-    from seqloom.tasks.sweep import Sweep, run_trial
+    from seqloom.tasks.sweep import Sweep, start_trial
 
     def prepared(own: Run) -> Materials:
         return _prepare(own, is_first=False) if sweep.changes_data or own.recipe.tokenizer == "subword" else materials
 
-    sweep, last = Sweep(run), None
-    for trial, plan in sweep.trials():
-        last = run_trial(own := run.following(plan), sweep, trial, prepared(own), last)
+    trials = (sweep := Sweep(run)).trials()
+    while batch := [(run.following(plan), trial) for trial, plan in islice(trials, run.workers.at_once)]:
+        for finish in [start_trial(own, sweep, trial, prepared(own)) for own, trial in batch]:
+            finish()
     chosen, plan = sweep.best()
     return (best := run.following(plan)), prepared(best), sweep.table(), chosen
 
@@ -73,22 +83,27 @@ def _sweep(run: Run, materials: Materials) -> tuple[Run, Materials, Table, dict[
 def _train_all(run: Run, materials: Materials) -> tuple[list[Entrant], dict[str, Exception]]:
     """If one model fails, the others still get their turn."""
     entrants, failures = dict[str, Entrant](), dict[str, Exception]()
+    plain = [model for model in run.plan.models if not run.plan.parts_of(model)]
+    started = {model: training.start_training(run, model, materials, []) for model in plain}
     for model in run.plan.models:
         try:
             if all(part in entrants for part in run.plan.parts_of(model)):
-                entrants[model] = _train_one(
-                    run, model, materials, [entrants[part] for part in run.plan.parts_of(model)]
+                parts = [entrants[part] for part in run.plan.parts_of(model)]
+                pending = started.get(model) or training.start_training(
+                    run, model, materials, [own.trained for own in parts]
                 )
+                entrants[model] = _finish(run, model, materials, parts, pending)
         except Exception as error:
             failures[f"Training {model} failed: {str(error) or type(error).__name__}"] = error
     return list(entrants.values()), failures
 
 
-def _train_one(run: Run, model: str, materials: Materials, parts: list[Entrant]) -> Entrant:
-    """Tasks are called here, not submitted: only the main thread hears Ctrl-C."""
+def _finish(
+    run: Run, model: str, materials: Materials, parts: list[Entrant], pending: Callable[[TrackedRun], Artifact]
+) -> Entrant:
     with run.tracked.child(model) as tracked:
         scoring.record_datasets(run, materials.corpus, tracked)
-        shipped = trained = training.train_model(run, model, materials, [part.trained for part in parts], tracked)
+        shipped = trained = pending(tracked)
         scores = scoring.evaluate_model(run, model, materials.corpus, trained)
         if run.config.refit:
             shipped = training.refit_model(run, model, materials, [part.shipped for part in parts], trained)

@@ -41,6 +41,8 @@ class Job(Generic[Data]):
     seed: int = 0
     report: Report = silent
     checkpoint: Checkpoint | None = None
+    memory: int | None = None  # bytes to work in; what needs more goes through files in `scratch`
+    scratch: Path | None = None
     components: Sequence[Any] = ()  # the models that a mix is made of
     # What only a call from Python can give:
     functions: Sequence[Callable[..., float]] = ()
@@ -106,6 +108,9 @@ class Predictor(ABC, Generic[OwnSettings]):
         """Gives a loaded model back its feature functions."""
         if functions:
             raise InputError(f"This {self.name} model has no feature functions. Load it without them.")
+
+    def limit_memory(self, size: int) -> None:
+        """A loaded model that is larger than about this many bytes then keeps only part of itself in memory."""
 
     def explain(self) -> dict[str, pl.DataFrame]:
         """Tables that show what the model has learnt."""

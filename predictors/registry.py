@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqloom.settings.data import RULES
 from seqloom.settings.errors import InputError
+from seqloom.settings.memory import MemoryLimit
 
 if TYPE_CHECKING:
     from seqloom.predictors.base import Predictor
@@ -89,7 +90,13 @@ def load(path: str | PathLike[str], functions: Sequence[Callable[..., float]] = 
     return model
 
 
-def load_for(task: str | None, purpose: str, path: str | PathLike[str], tokenizer: str | None = None) -> Any:
+def load_for(
+    task: str | None,
+    purpose: str,
+    path: str | PathLike[str],
+    tokenizer: str | None = None,
+    memory: int | str | None = None,
+) -> Any:
     """A model of this task, or of any, that cuts text with another tokenizer if one is given."""
     model = load(path)
     if task and (own := model.recipe.task.replace("segment", "tag")) != task:
@@ -100,6 +107,8 @@ def load_for(task: str | None, purpose: str, path: str | PathLike[str], tokenize
         )
     if tokenizer:
         model.use_tokenizer(tokenizer)
+    if model.recipe.task == "lm":
+        model.limit_memory(MemoryLimit.parse({"memory": memory}).working_bytes())
     return model
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from safetensors.numpy import save_file
 
+from seqloom.models import paging
 from seqloom.settings.errors import InputError
 
 FORMAT_VERSION = 1
@@ -61,7 +61,7 @@ def _holds_only_a_model(folder: Path) -> bool:
 
 def _write(bundle: Bundle, folder: Path) -> None:
     folder.mkdir()
-    save_file({name: np.ascontiguousarray(array) for name, array in bundle.arrays.items()}, folder / _WEIGHTS)
+    _write_arrays(bundle.arrays, folder / _WEIGHTS)
     for name, table in bundle.tables.items():
         table.write_parquet(folder / f"{name}.parquet")
     files = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
@@ -69,7 +69,23 @@ def _write(bundle: Bundle, folder: Path) -> None:
         _write(part, folder / name)
     manifest = {"format": FORMAT_VERSION, **bundle.facts, "files": files, "parts": list(bundle.parts)}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, ensure_ascii=False), "utf-8")
-    shutil.copymode(folder / MANIFEST, folder / _WEIGHTS)  # safetensors writes owner-only files
+
+
+def _write_arrays(arrays: dict[str, NDArray[Any]], path: Path) -> None:
+    """As safetensors, in pieces, since an array may be larger than memory. Wide types first keeps all aligned."""
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
+    entries, size = {}, 0
+    for name in names:
+        array, kind = arrays[name], arrays[name].dtype
+        spelt = "BOOL" if kind == np.bool_ else f"{kind.kind.upper()}{8 * kind.itemsize}"
+        entries[name] = {"dtype": spelt, "shape": array.shape, "data_offsets": [size, size := size + array.nbytes]}
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as stream:
+        stream.write(len(header).to_bytes(8, "little") + header)
+        for name in names:
+            for piece in paging.pieces(arrays[name].ravel()):
+                stream.write(piece.data)
 
 
 def read(folder: Path) -> Bundle:

@@ -141,16 +141,17 @@ def filter(
 ) -> dict[str, Any]:
     """Writes the documents that the model finds fluent to `out/kept`, and the others to `out/rejected`.
 
-    `settings` are `max_perplexity` or `keep`, and how to read the files.
+    `settings` are `max_perplexity` or `keep`, `memory`, and how to read the files.
     """
     from seqloom.predictors import registry
     from seqloom.tasks.filtering import FilterSettings, filter_corpus
     from seqloom.tasks.state.digests import content_digest
     from seqloom.tasks.state.store import digest_of
 
+    memory = settings.pop("memory", None)
     asked = FilterSettings.parse(settings)
     model, tokenizer = locate(model), tokenizer and locate(tokenizer)
-    loaded = registry.load_for("lm", "filter", model, tokenizer)
+    loaded = registry.load_for("lm", "filter", model, tokenizer, memory)
     paths = (Path(own).expanduser() for own in (model, tokenizer) if own and own not in RULES)
     identity = digest_of([tokenizer, *map(content_digest, paths)])
     return filter_corpus(loaded, identity, _local(_config(source)).source, Path(out).expanduser(), asked)

@@ -18,12 +18,14 @@ from seqloom.settings.data import (
 )
 from seqloom.settings.datasets import redacted
 from seqloom.settings.language_models import KneserNeySettings, LaplaceSettings, MixSettings
+from seqloom.settings.memory import Memory, working_bytes
 from seqloom.settings.networks import GruSettings, RnnSettings, WindowSettings
 from seqloom.settings.schedule import Scheduled
 from seqloom.settings.sweep import SweepSettings
 from seqloom.settings.taggers import BigruCrfSettings, HmmSettings, LinearSettings
 
 NO_SPLIT = ["none"]
+_SERVICES_BYTES = 900_000_000  # Prefect with its server, MLflow and the other libraries
 NOT_IN_NAMES = r"""[/\\:@%#?'"\x00-\x1f]"""  # they would break a reference, or MLflow's addresses and queries
 
 
@@ -51,6 +53,12 @@ class Config(Scheduled, Reading):
     refit: bool = Field(False, description="After scoring, fit each model again on train, dev and test together.")
     force: bool = Field(False, description="Recompute every stage, stored or not.")
     keep: int | None = Field(None, ge=1, description="After each run, free what this name's last N runs do not need.")
+    memory: Memory = Field(None, description="What the run may take on each machine, such as 2GB. Unset: half of all.")
+    ray: str | None = Field(None, description="A Ray cluster to run on: its head's HOST:PORT, or 'local'.")
+    store: str | None = Field(
+        None, pattern="^s3://[^@?]+$", description="s3://BUCKET/PREFIX for the artifacts. Unset: the home."
+    )
+    processes: int = Field(1, ge=1, le=64, description="Processes, or GPUs, that train each network together.")
 
     sweep: SweepSettings = SweepSettings()
     normalize: Normalization = Normalization()
@@ -83,6 +91,9 @@ class Config(Scheduled, Reading):
         if any(re.match(r"\w+://[^/]*@", source) for source in sources):
             raise ValueError("an address with a password would be stored with the run; put the login in ~/.netrc")
         return sources
+
+    def working_bytes(self) -> int:
+        return working_bytes(self.memory, _SERVICES_BYTES)
 
     def shown(self) -> "Config":
         """For the record: an address's query may be a signature."""

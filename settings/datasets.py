@@ -76,6 +76,10 @@ def is_url(source: str) -> bool:
     return bool(re.match(r"(?i)https?://", source))
 
 
+def is_s3(source: str) -> bool:
+    return source.startswith("s3://")
+
+
 def is_named(source: str, beside: Path = Path()) -> bool:
     """`NAME`, or `NAME:test` for one split. A file or folder of that name wins."""
     return source.partition(":")[0] in DATASETS and not (beside / source).exists()

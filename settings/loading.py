@@ -12,7 +12,7 @@ from seqloom.settings.base import Settings
 from seqloom.settings.batch import BatchConfig
 from seqloom.settings.config import Config
 from seqloom.settings.data import TOKENIZERS
-from seqloom.settings.datasets import is_named, is_url
+from seqloom.settings.datasets import is_named, is_s3, is_url
 from seqloom.settings.errors import InputError
 from seqloom.settings.reference import Reference
 
@@ -123,7 +123,7 @@ def _beside(file: Path, value: Any) -> Any:
     """Paths in a config are relative to that file."""
     if isinstance(value, list):
         return [_beside(file, item) for item in value]
-    if not isinstance(value, str) or value == "none" or is_url(value) or is_named(value, file.parent):
+    if not isinstance(value, str) or value == "none" or is_url(value) or is_s3(value) or is_named(value, file.parent):
         return value
     path = Path(value).expanduser()
     is_pattern = glob.has_magic(value) and not (file.parent / path).exists()

@@ -1,13 +1,12 @@
-"""The stages from files to token shards, a vocabulary and n-gram statistics."""
+"""The stages from files to token shards, and a vocabulary."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from seqloom.corpus import counts, reading, shards, splits
+from seqloom.corpus import reading, shards, splits
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vocabulary import Vocabulary
 from seqloom.predictors import preparing, registry
@@ -20,7 +19,7 @@ from seqloom.tasks.state.digests import content_digest
 from seqloom.tasks.state.store import Artifact, Facts, digest_of
 
 # Raise a stage's version when the same inputs and settings would give another artifact.
-_VERSIONS = {"ingest": 3, "tokenize": 2, "vocabulary": 1, "count": 1, "statistics": 2}
+_VERSIONS = {"ingest": 3, "tokenize": 2, "vocabulary": 1}
 _LONGEST_MEAN_WORD = 15  # characters; text whose "words" are longer has not been segmented
 
 
@@ -59,6 +58,10 @@ class Corpus:
 
     def read(self, *wanted: str) -> Sentences:
         return shards.read_split([shard.path for shard in self.holding(*wanted)], *wanted)
+
+    def stream(self, *wanted: str) -> shards.Split:
+        tokens = sum(self.sizes.get(split, 0) for split in wanted)
+        return shards.Split([shard.path for shard in self.holding(*wanted)], wanted, tokens)
 
 
 @stage("ingest {shard.label}")
@@ -158,7 +161,8 @@ def gather(run: Run, parts: list[Part], tokenized: list[Artifact]) -> Corpus:
 def build_vocabulary(run: Run, corpus: Corpus) -> Artifact:
     def build(folder: Path) -> Facts:
         train = corpus.holding("train")
-        words = pl.concat(shards.read_types(shard.path) for shard in train)
+        types = pl.concat(shards.scan_types(shard.path) for shard in train)
+        words = types.group_by("token").agg(pl.col("count").sum()).collect()
         if run.recipe.task == "segment":
             _check_segmented(words)
         sentences = sum(shard.facts["train"]["sentences"] for shard in train)
@@ -181,42 +185,3 @@ def _check_segmented(words: pl.DataFrame) -> None:
         raise InputError(
             f"Words here are {mean:.0f} characters long on average. A segmenter learns from words separated by spaces."
         )
-
-
-@stage("count n-grams of {part.label}")
-def count_ngrams(run: Run, part: Part, shard: Artifact) -> Artifact:
-    def build(folder: Path) -> Facts:
-        ((rows, ids),), types = shards.read_ids([shard.path], "train"), shards.read_types(shard.path)["token"]
-        found = counts.count_ngrams(ids, rows["length"].to_numpy(), types, order, run.recipe.context)
-        _write_counts(found, folder)
-        return {"head": found.head, "tail": found.tail}
-
-    order = run.config.statistics.order
-    return run.store.get("count", [_VERSIONS["count"], shard, order, run.recipe.context], build)
-
-
-@stage("n-gram statistics of {run.plan.name}")
-def merge_statistics(run: Run, counted: list[Artifact]) -> Artifact:
-    settings = run.config.statistics
-
-    def read(part: Artifact) -> counts.Counts:
-        names = ["types", *(f"{size}-grams" for size in range(1, settings.order + 1))]
-        types, *tables = (pl.read_parquet(part.path / f"{name}.parquet", glob=False) for name in names)
-        return counts.Counts(types["token"], tables, part.facts["head"], part.facts["tail"])
-
-    def build(folder: Path) -> Facts:
-        from seqloom.tasks.reports import plots
-
-        _write_counts(merged := counts.merge(map(read, counted)), folder)
-        (report := folder / "report").mkdir()
-        (report / "top-ngrams.json").write_text(json.dumps(merged.top(settings.top), ensure_ascii=False), "utf-8")
-        plots.zipf(merged.tables, report / "zipf.png")
-        return {f"distinct_{size}_grams": len(table) for size, table in enumerate(merged.tables, 1)}
-
-    return run.store.get("statistics", [_VERSIONS["statistics"], counted, settings], build)
-
-
-def _write_counts(found: counts.Counts, folder: Path) -> None:
-    found.types.to_frame("token").write_parquet(folder / "types.parquet", compression="lz4")
-    for size, table in enumerate(found.tables, 1):
-        table.write_parquet(folder / f"{size}-grams.parquet", compression="lz4", statistics=False)

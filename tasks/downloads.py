@@ -1,5 +1,6 @@
-"""Fetches sources that are URLs or named datasets, once, into the home."""
+"""Fetches sources that are URLs, named datasets or files in a bucket, once, into the home."""
 
+import glob
 import hashlib
 import netrc
 import os
@@ -12,8 +13,9 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from seqloom.settings.base import suggest
-from seqloom.settings.datasets import DATASETS, HOST, is_named, is_url, redacted
+from seqloom.settings.datasets import DATASETS, HOST, is_named, is_s3, is_url, redacted
 from seqloom.settings.errors import InputError, SeqloomError
+from seqloom.tasks.state import buckets
 from seqloom.tasks.state.digests import content_digest
 from seqloom.tasks.state.home import home_folder
 
@@ -26,6 +28,8 @@ def local_sources(sources: list[str], notes: list[str] | None = None) -> list[st
     for source in sources:
         if is_url(source):
             found.append(str(_from_url(source)))
+        elif is_s3(source):
+            found.append(_from_bucket(source))
         elif is_named(source):
             found += map(str, _from_name(source, [] if notes is None else notes))
         else:
@@ -43,6 +47,32 @@ def _from_url(source: str) -> Path:
 
 
 _NO_WORDS = str.maketrans("abcdef", "012345")  # a folder's name may mark a split, so it holds no letters
+
+
+def _from_bucket(source: str) -> str:
+    """Keeps a copy of a file or prefix in step with the bucket. A pattern is matched in the copy of its folder."""
+    fixed = re.split(r"[*?\[]", source)[0]
+    uri = source.rstrip("/") if fixed == source else fixed.rpartition("/")[0]
+    if not (listed := buckets.listing(uri)):
+        raise InputError.at(source, None, "there is no such file or prefix. Check the address.")
+    folder = home_folder("downloads") / hashlib.sha256(uri.encode()).hexdigest()[:16].translate(_NO_WORDS)
+    copy = folder / (uri.rpartition("/")[2].lstrip(".") or "bucket")
+    files = {
+        copy / name: (name, own)
+        for name, own in listed.items()
+        if ".." not in name.split("/") and not name.startswith("/")
+    }
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / ".lock"):
+        for gone in {path for path in copy.rglob("*") if path.is_file()} - files.keys():
+            gone.unlink()
+        for path, (name, own) in files.items():
+            if not (path.exists() and (path.stat().st_size, path.stat().st_mtime_ns) == own):
+                buckets.download(f"{uri}/{name}", scratch := folder / ".part")
+                os.utime(scratch, ns=(own.modified, own.modified))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                scratch.replace(path)
+    return str(copy) if fixed == source else glob.escape(str(copy)) + source.removeprefix(uri)
 
 
 def _from_name(source: str, notes: list[str]) -> list[Path]:

@@ -87,7 +87,7 @@ def one_shot(server: PrefectServer | None) -> Iterator[None]:
             APILogWorker.drain_all()
             with suppress(httpx.HTTPError, OSError):  # the next run settles what this one cannot
                 if server and server.is_alive:
-                    _wait_until_recorded(started)
+                    wait_until_recorded(started)
                 recovery.settle_ended(with_tracking=False)
 
 
@@ -155,7 +155,7 @@ def _quiet_console() -> Iterator[None]:
             handler.setLevel(level)
 
 
-def _wait_until_recorded(waiting: set[UUID]) -> None:
+def wait_until_recorded(waiting: set[UUID]) -> None:
     deadline = time.monotonic() + _RECORDING_SECONDS
     with get_client(sync_client=True) as client:
         while waiting and time.monotonic() < deadline:

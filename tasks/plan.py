@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from seqloom.predictors.files import require_labels
 from seqloom.settings.base import Settings, suggest
 from seqloom.settings.config import NO_SPLIT, NOT_IN_NAMES, Config
 from seqloom.settings.data import TOKENIZERS, Layout, Recipe, Task
-from seqloom.settings.datasets import is_url
+from seqloom.settings.datasets import is_s3, is_url
 from seqloom.settings.errors import InputError
 from seqloom.settings.loading import load_config
 from seqloom.settings.sweep import Range
@@ -309,7 +310,9 @@ def _check_models(models: list[str], task: Task, config: Config) -> None:
         if task not in registry.MODELS[model].tasks:
             fitting = ", ".join(name for name, entry in registry.MODELS.items() if task in entry.tasks)
             raise InputError(f"The model '{model}' cannot do the task '{task}'. Choose from: {fitting}.")
-    if config.device == "cuda":
+    if config.ray and not find_spec("prefect_ray"):
+        raise InputError("Ray is not installed. In seqloom's folder, run: pip install '.[ray]'")
+    if config.device == "cuda" and not config.ray:
         from seqloom.models.neural.training import pick_device
 
         pick_device(config.device)
@@ -332,13 +335,15 @@ def name_of(config: Config) -> str:
     """Without one of its own, the source's, less the characters that a name cannot hold."""
     source = "".join(config.source[:1])
     path = Path(re.split(r"[*?\[]" + "|#" * is_url(source), source)[0] or ".").expanduser().resolve()
-    own = path.name.partition(".")[0] if path.is_file() or is_url(source) else path.name
+    own = path.name.partition(".")[0] if path.is_file() or is_url(source) or is_s3(source) else path.name
     return config.name or re.sub(NOT_IN_NAMES, "_", own).strip(". ")[:200] or "seqloom"
 
 
 def identity_of(config: Settings) -> str:
     """The same for a config that is run by hand and by its schedule."""
-    values = config.model_dump(mode="json", exclude={"force", "keep", "schedule", "quiet_seconds"})
+    values = config.model_dump(
+        mode="json", exclude={"force", "keep", "schedule", "quiet_seconds", "memory", "ray", "store"}
+    )
     paths = {
         key: [str(Path(own).expanduser().absolute()) for own in paths if [own] != NO_SPLIT]
         for key, paths in config.input_paths().items()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from seqloom.predictors import contest, registry
+from seqloom.predictors import contest
 from seqloom.settings.errors import InputError
 from seqloom.tasks import evidence
 from seqloom.tasks.compare import Entrant
@@ -99,7 +99,7 @@ def _register(run: Run, materials: Materials, best: Entrant, models: Registry) -
     with tempfile.TemporaryDirectory(dir=run.record.folder) as scratch:
         (folder := Path(scratch, JUDGING)).mkdir()
         evidence.seen_by(run, materials).write_parquet(folder / evidence.SEEN)
-        if best.shipped != best.trained:
+        if best.shipped is not best.trained:
             shutil.copytree(best.trained.path / "model", folder / "model")
         client.log_model_artifacts(logged.model_id, scratch)
     if not models.entry():
@@ -118,11 +118,11 @@ def _challenge(run: Run, materials: Materials, best: Entrant, folder: Path) -> c
         return too_little
     judging = folder / JUDGING
     try:
-        champion: Any = registry.load(judging / "model" if (judging / "model").exists() else folder / MODEL)
+        champion: Any = run.load(judging / "model" if (judging / "model").exists() else folder / MODEL)
         seen = pl.read_parquet(judging / evidence.SEEN, glob=False)
     except (InputError, OSError, pl.exceptions.PolarsError) as error:
         return f"the champion cannot be scored ({str(error).rstrip('.')})"
-    challenger = registry.load(best.trained.path / "model")
+    challenger = run.load(best.trained.path / "model")
     if obstacle := contest.incomparable(champion, challenger):
         return f"{obstacle}, so only `seqloom promote` can choose"
     is_text = isinstance(materials.corpus, Corpus)

@@ -25,6 +25,7 @@ from seqloom.tasks.state.store import Store
 from seqloom.tasks.tracking import connection
 from seqloom.tasks.tracking.registry import Registry
 from seqloom.tasks.tracking.runs import TrackedRun, Tracker
+from seqloom.tasks.workers import Workers, open_workers
 
 _WORKER_QUIET_SECONDS = 10
 
@@ -40,16 +41,25 @@ class Run:
 
     say = staticmethod(say)
 
-    def __init__(self, plan: Plan, record: Record, store: Store, tracked: TrackedRun) -> None:
+    def __init__(self, plan: Plan, record: Record, store: Store, tracked: TrackedRun, workers: Workers) -> None:
         self.plan, self.config, self.recipe = plan, plan.config, plan.recipe
-        self.record, self.store, self.tracked = record, store, tracked
+        self.record, self.store, self.tracked, self.workers = record, store, tracked, workers
         self.segmenter: Any = (
             registry.load_segmenter(str(plan.config.tokenizer)) if plan.recipe.tokenizer == "segmenter" else None
         )
 
-    def following(self, plan: Plan, tracked: TrackedRun | None = None) -> "Run":
+    def __getstate__(self) -> dict[str, Any]:
+        """A task on another machine only makes artifacts. Recording them is left to this process."""
+        return {name: value for name, value in vars(self).items() if name not in ("record", "tracked", "workers")}
+
+    def load(self, folder: Path) -> Any:
+        model = registry.load(folder)
+        model.limit_memory(self.config.working_bytes())
+        return model
+
+    def following(self, plan: Plan) -> "Run":
         """The same flow run with other settings."""
-        return Run(plan, self.record, self.store, tracked or self.tracked)
+        return Run(plan, self.record, self.store, self.tracked, self.workers)
 
     def check_name(self, labels: Collection[str] = ()) -> None:
         if self.config.name and not self.tracked.tracker.outage:
@@ -98,14 +108,14 @@ def recorded(name: str, config: Scheduled, keep: int | None = None) -> Iterator[
 @contextmanager
 def open_run(config: Config) -> Iterator[Run]:
     with recorded(name_of(config), config, config.keep) as record:
-        store = Store(home_folder("artifacts"), config.force, record.pin)
+        store = Store(home_folder("artifacts"), config.force, record.pin, config.store)
         plan = make_plan(config.but(quiet_seconds=quiet_seconds(config)), store)
         digests.remember()
         tags = {"prefect.flow_run_id": record.id}
         tags |= {"mlflow.note.content": f"[This run in Prefect]({flow_run.ui_url})"} if flow_run.ui_url else {}
         tracker = Tracker(record, tags, say)
-        with tracker.running(record.title) as tracked:
-            run = Run(plan, record, store, tracked)
+        with tracker.running(record.title) as tracked, open_workers(config, store) as workers:
+            run = Run(plan, record, store, tracked, workers)
             run.check_name()
             for note in plan.notes:
                 say(note)

@@ -27,7 +27,7 @@ _TIMED_TOKENS = 10_000
 @stage("evaluate {name} on {run.plan.name}")
 def evaluate_model(run: Run, name: str, corpus: Corpus | Timeline, trained: Artifact) -> Artifact:
     def build(folder: Path) -> Facts:
-        model = registry.load(trained.path / "model")
+        model = run.load(trained.path / "model")
         facts = dict[str, Any](dev=None, test=None, by_label={}, speed=None)
         (folder / "report").mkdir()
         for split in (split for split in SPLITS[1:] if split in corpus.sizes):

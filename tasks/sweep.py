@@ -1,6 +1,8 @@
 """Searches settings with Optuna. Trials see dev only, and weak ones are stopped early."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -16,7 +18,7 @@ from seqloom.settings.loading import load_config
 from seqloom.settings.sweep import Range
 from seqloom.tasks import scoring, training
 from seqloom.tasks.orchestration import stage
-from seqloom.tasks.plan import Plan, identity_of, make_plan, swept_model
+from seqloom.tasks.plan import Plan, make_plan, swept_model
 from seqloom.tasks.reports.data import Table
 from seqloom.tasks.run import Run
 from seqloom.tasks.state.store import Artifact, Facts
@@ -38,6 +40,7 @@ class Sweep:
             sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=run.config.seed),
             pruner=optuna.pruners.MedianPruner(3, n_warmup_steps=2) if can_prune else optuna.pruners.NopPruner(),
         )
+        self.last: Artifact | None = None
         self.results: list[tuple[optuna.Trial, Facts]] = []
 
     def trials(self) -> Iterator[tuple[optuna.Trial, Plan]]:
@@ -115,50 +118,74 @@ def _told(values: dict[str, Any]) -> str:
     )
 
 
-@stage("trial {trial.number} of {sweep.model} on {run.plan.name}")
-def run_trial(run: Run, sweep: Sweep, trial: optuna.Trial, materials: Materials, earlier: Artifact | None) -> Artifact:
-    """Whether it is stopped depends on the trials before it, so it is stored under the last of them."""
-    model, corpus, curves = sweep.model, materials.corpus, list[dict[str, float]]()
-    if not corpus.selects:
+def start_trial(run: Run, sweep: Sweep, trial: optuna.Trial, materials: Materials) -> Callable[[], None]:
+    """Returns the way to wait for the trial, record it and tell the sweep."""
+    if not materials.corpus.selects:
         raise InputError("A sweep chooses on dev, and there is too little dev data. Add some.")
+    model, arguments = sweep.model, (run, sweep.model, Judge(trial), materials, sweep.last)
+    if all(training.is_portable(run, own) for own in run.plan.models):
+        pending = run.workers.start(run_trial, *arguments, wants_gpu=training.wants_gpu(run, model))
+    else:
+        pending = partial(run_trial, *arguments)
 
-    def watch(step: Progress) -> None:
+    def finish() -> None:
+        with run.tracked.child(f"trial {trial.number}") as tracked:
+            sweep.last = pending()
+            facts = sweep.last.facts
+            with warnings.catch_warnings(action="ignore"):  # of epochs that a trial in this process has reported
+                for point in facts["curves"]:
+                    _report(trial, point)
+            params = scoring.params_of(run, model, facts.get("tuned", {})) | {"device": facts.get("device", "-")}
+            metrics = {f"dev_{key}": value for key, value in facts.get("dev", {}).items()}
+            tags = {
+                "seqloom.trial": facts["state"],
+                "seqloom.swept": _told({key: _value(run.config, key) for key in sweep.space}),
+            }
+            tracked.log(params, metrics | {"train_seconds": facts.get("train_seconds")}, tags)
+            tracked.log_curves(facts["curves"])
+        sweep.tell(trial, facts)
+
+    return finish
+
+
+class Judge:
+    """Stops a weak trial. On another machine it has a copy of the study as it was when the trial started."""
+
+    def __init__(self, trial: optuna.Trial) -> None:
+        self.trial, self.number, self.curves = trial, trial.number, list[dict[str, float]]()
+
+    def watch(self, step: Progress) -> None:
         if step.metrics:
-            curves.append({"epoch": step.epoch, **step.metrics})
-            if _report(trial, curves[-1]) and step.done < 1 and trial.should_prune():
+            self.curves.append({"epoch": step.epoch, **step.metrics})
+            if _report(self.trial, self.curves[-1]) and step.done < 1 and self.trial.should_prune():
                 raise optuna.TrialPruned
+
+
+@stage("trial {judge.number} of {model} on {run.plan.name}")
+def run_trial(run: Run, model: str, judge: Judge, materials: Materials, earlier: Artifact | None) -> Artifact:
+    """Whether it is stopped depends on the trials before it, so it is stored under the last of them."""
+    corpus = materials.corpus
 
     def build(folder: Path) -> Facts:
         try:
-            parts = [training.train_model.fn(run, part, materials, [], None) for part in run.plan.parts_of(model)]
-            trained = training.train_model.fn(run, model, materials, parts, None, watch)
+            parts = [training.train_model.fn(run, part, materials, []) for part in run.plan.parts_of(model)]
+            trained = training.train_model.fn(run, model, materials, parts, None, judge.watch)
         except optuna.TrialPruned:
-            return {"state": "pruned", "score": None, "curves": curves}
+            return {"state": "pruned", "score": None, "curves": judge.curves}
         except SeqloomError as error:
-            return {"state": "failed", "score": None, "curves": curves, "error": str(error)}
-        found = registry.load(trained.path / "model").evaluate(corpus.read("dev"))
+            return {"state": "failed", "score": None, "curves": judge.curves, "error": str(error)}
+        found = run.load(trained.path / "model").evaluate(corpus.read("dev"))
         measure = "bits_per_character" if run.recipe.task == "lm" else found.headline
         facts = {key: trained.facts[key] for key in ("curves", "tuned", "device", "train_seconds")}
         return facts | {"state": "finished", "measure": measure, "score": found.scores[measure], "dev": found.scores}
 
     versions = [_VERSION, *(registry.MODELS[own].version for own in run.plan.models)]
-    inputs = [versions, identity_of(run.config.but(source=[], dev=[], test=[], name=None)), run.plan.digests]
-    with run.tracked.child(f"trial {trial.number}") as tracked:
-        result = run.store.get("trial", [inputs, corpus.digest("train"), corpus.digest("dev"), earlier], build)
-        facts = result.facts
-        for point in facts["curves"][len(curves) :]:  # of a stored trial or model
-            _report(trial, point)
-        swept = {key: _value(run.config, key) for key in sweep.space}
-        params = scoring.params_of(run, model, facts.get("tuned", {})) | {"device": facts.get("device", "-")}
-        metrics = {f"dev_{key}": value for key, value in facts.get("dev", {}).items()}
-        tracked.log(
-            params,
-            metrics | {"train_seconds": facts.get("train_seconds")},
-            {"seqloom.trial": facts["state"], "seqloom.swept": _told(swept)},
-        )
-        tracked.log_curves(facts["curves"])
-    sweep.tell(trial, facts)
-    return result
+    settings = run.config.model_dump(
+        mode="json",
+        include={"processes", "device", "seed", "vocabulary", *(own.replace("-", "_") for own in run.plan.models)},
+    )
+    inputs = [versions, run.recipe, settings, run.plan.digests, corpus.digest("train"), corpus.digest("dev"), earlier]
+    return run.store.get("trial", inputs, build)
 
 
 def _report(trial: optuna.Trial, point: dict[str, float]) -> bool:

@@ -1,9 +1,11 @@
 """The stages that train one model."""
 
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from seqloom.tasks.series import Timeline
 from seqloom.tasks.state.digests import content_digest
 from seqloom.tasks.state.store import Artifact, Facts, resume_folder
 from seqloom.tasks.surveying import DataReport
+from seqloom.tasks.torchrun import learn_together
 from seqloom.tasks.tracking.runs import TrackedRun, write_table
 
 _UI_SECONDS = 5  # between updates of Prefect's progress bar
@@ -68,7 +71,7 @@ def train_model(
     model: str,
     materials: Materials,
     components: list[Artifact],
-    tracked: TrackedRun | None,
+    tracked: TrackedRun | None = None,
     watch: Report = silent,
 ) -> Artifact:
     """`watch` also hears of each step."""
@@ -81,23 +84,58 @@ def train_model(
                 job,
                 vocabulary=Vocabulary(pl.read_parquet(materials.vocabulary.path / "vocabulary.parquet", glob=False)),
             )
-        return _fit(model, replace(job, report=watch), settings, folder, tracked)
+        return _fit(run, model, replace(job, report=watch), settings, folder, tracked)
 
     entry, paths = registry.MODELS[model], run.plan.digests
     data = [corpus.digest("train"), corpus.selects and corpus.digest("dev"), materials.vocabulary, materials.cutter]
     data += [paths.get("tokenizer"), *(own.facts["digest"] for own in components)]
     own = settings.model_dump(mode="json") | paths[model]
     on_gpu = entry.is_neural and config.device == "cuda"
-    inputs = [entry.version, data, run.recipe, own, config.seed, on_gpu]
-    trained = run.store.get(f"train:{model}", inputs, build)
-    if trained.cached and tracked:
-        tracked.log_curves(trained.facts["curves"])
-    cost = "{train_seconds:.1f} s on {device}".format_map(trained.facts)
-    cost += ", resumed from a checkpoint" * trained.facts.get("resumed", False)
-    run.say(f"{model}: unchanged." if trained.cached else f"{model}: trained in {cost}.")
-    for note in trained.facts["notes"]:
-        run.say(f"{model}: {note}")
-    return trained
+    inputs = [
+        entry.version,
+        data,
+        run.recipe,
+        own,
+        config.seed,
+        on_gpu,
+        *[config.processes] * (entry.is_neural and config.processes > 1),
+    ]
+    return run.store.get(f"train:{model}", inputs, build)
+
+
+def start_training(
+    run: Run, model: str, materials: Materials, components: list[Artifact]
+) -> Callable[[TrackedRun], Artifact]:
+    """On a cluster it starts now. The result is told and recorded when it is asked for."""
+    arguments = run, model, materials, components
+    is_here = not is_portable(run, model)
+    pending = (
+        partial(train_model, *arguments)
+        if is_here
+        else run.workers.start(train_model, *arguments, wants_gpu=wants_gpu(run, model))
+    )
+
+    def result(tracked: TrackedRun) -> Artifact:
+        trained = pending(tracked=tracked)
+        if trained.cached or (run.config.ray and not is_here):
+            tracked.log_curves(trained.facts["curves"])
+        cost = "{train_seconds:.1f} s on {device}".format_map(trained.facts)
+        cost += ", resumed from a checkpoint" * trained.facts.get("resumed", False)
+        run.say(f"{model}: unchanged." if trained.cached else f"{model}: trained in {cost}.")
+        for note in trained.facts["notes"]:
+            run.say(f"{model}: {note}")
+        return trained
+
+    return result
+
+
+def is_portable(run: Run, model: str) -> bool:
+    """Without a shared disk, a model that reads files of its own, such as gazetteers, is trained where they are."""
+    return not (run.config.store and any(run.plan.digests[model].values()))
+
+
+def wants_gpu(run: Run, model: str) -> bool:
+    return registry.MODELS[model].is_neural and run.config.device != "cpu"
 
 
 @stage("refit {model} on {run.plan.name}")
@@ -109,18 +147,22 @@ def refit_model(run: Run, model: str, materials: Materials, components: list[Art
         if materials.vocabulary:
             closed = preparing.closed_words(run.config.vocabulary, run.recipe, run.segmenter)
             job = replace(job, vocabulary=Vocabulary.of(job.train, run.config.vocabulary, run.recipe, closed))
-        return _fit(model, job, run.config.settings_of(model).but(**trained.facts["tuned"]), folder, None)
+        return _fit(run, model, job, run.config.settings_of(model).but(**trained.facts["tuned"]), folder, None)
 
     return run.store.get(f"refit:{model}", [trained, trained.facts["digest"], materials.corpus.digest(*SPLITS)], build)
 
 
 def _job(run: Run, materials: Materials, components: list[Artifact], *splits: str) -> Job[Any]:
     cutter = registry.load(materials.cutter.path / "model") if materials.cutter else run.segmenter
-    job = Job(run.recipe, materials.corpus.read(*splits), cutter=cutter, device=run.config.device, seed=run.config.seed)
-    return replace(job, components=[registry.load(own.path / "model") for own in components])
+    corpus, config = materials.corpus, run.config
+    train: Any = (
+        corpus.stream(*splits) if isinstance(corpus, Corpus) and run.recipe.task == "lm" else corpus.read(*splits)
+    )
+    job = Job(run.recipe, train, cutter=cutter, device=config.device, seed=config.seed, memory=config.working_bytes())
+    return replace(job, components=[run.load(own.path / "model") for own in components])
 
 
-def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: TrackedRun | None) -> Facts:
+def _fit(run: Run, name: str, job: Job[Any], settings: Settings, folder: Path, tracked: TrackedRun | None) -> Facts:
     kind = registry.model_class(name, job.recipe.task)
     device = "cpu"
     curves = list[dict[str, float]]()
@@ -128,13 +170,17 @@ def _fit(name: str, job: Job[Any], settings: Settings, folder: Path, tracked: Tr
         from seqloom.models.neural.training import pick_device
 
         device = pick_device(job.device).type
-    checkpoint = Checkpoint(resume_folder(folder))
+    checkpoint, scratch = Checkpoint(resume_folder(folder)), folder / "scratch"
+    scratch.mkdir()
     with _reporting(name, curves, tracked, job.report) as report:
         started = time.perf_counter()
-        model = kind.learn(replace(job, report=report, checkpoint=checkpoint), settings)
+        job = replace(job, report=report, checkpoint=checkpoint, scratch=scratch)
+        processes = run.config.processes if registry.MODELS[name].is_neural else 1
+        model = learn_together(kind, job, settings, processes) if processes > 1 else kind.learn(job, settings)
         seconds = time.perf_counter() - started + checkpoint.earlier_seconds
     model.save(folder / "model")
     _show_learning(model, curves, folder / "report")
+    shutil.rmtree(scratch)
     size = sum(path.stat().st_size for path in (folder / "model").rglob("*") if path.is_file())
     return {
         "train_seconds": seconds,

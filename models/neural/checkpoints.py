@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from seqloom.models.neural.team import Team
 from seqloom.models.progress import Checkpoint
 
 _LEAST_SECONDS = 5  # between saves
@@ -15,8 +16,8 @@ _OVERHEAD = 0.01  # the most that saving may add to the time of training
 
 
 class Saver:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        self.checkpoint, self.device = checkpoint, device
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, team: Team) -> None:
+        self.checkpoint, self.device, self.team = checkpoint, device, team
         self.path = checkpoint.folder / f"{device.type}.pt"
         self.started = time.monotonic()
         self.due = self.started + _LEAST_SECONDS
@@ -30,17 +31,23 @@ class Saver:
         except (OSError, zipfile.BadZipFile):
             return None
         saved = torch.load(self.path, self.device, weights_only=True)
-        self._generator().set_rng_state(saved["random"].cpu())
+        random, carried = saved["each"][self.team.rank]
+        self._generator().set_rng_state(random.cpu())
         self.checkpoint.earlier_seconds = saved["seconds"]
-        return dict(saved["state"])
+        return {**saved["state"], "carried": carried}
 
     def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
-        if (now := time.monotonic()) < self.due:
+        """The first process of a team saves for all."""
+        now = time.monotonic()
+        if not self.team.any(now >= self.due and not self.team.rank):
+            return
+        each = self.team.gathered((self._generator().get_rng_state(), (own := state())["carried"]))
+        if self.team.rank:
             return
         seconds = self.checkpoint.earlier_seconds + now - self.started
         self.path.parent.mkdir(exist_ok=True)
         with (scratch := self.path.with_suffix(".partial")).open("wb") as stream:
-            torch.save({"state": state(), "random": self._generator().get_rng_state(), "seconds": seconds}, stream)
+            torch.save({"state": own, "each": each, "seconds": seconds}, stream)
             stream.flush()
             os.fsync(stream.fileno())
         scratch.replace(self.path)

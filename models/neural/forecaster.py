@@ -72,6 +72,9 @@ class NextValues:
     def batches(self, rng: np.random.Generator) -> list[Ints]:
         return np.split(rng.permutation(self.train_points - 1), range(self.batch, self.train_points - 1, self.batch))
 
+    def split(self, batch: Ints, parts: int) -> list[Ints]:
+        return np.array_split(batch, min(parts, len(batch)))
+
     def loss(self, network: ForecastNetwork, batch: Ints, carried: None) -> tuple[Tensor, int, None]:
         predicted = network(network.histories(self.series, batch))
         targets, known = _futures(self.series[: self.train_points], batch, self.horizon)

@@ -5,21 +5,25 @@ serves both contexts and no batch needs padding.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seqloom.models import ragged
+from seqloom.models import paging, ragged
 from seqloom.models.kernels import Floats, Ints
 from seqloom.models.neural.cores import Core, CoreShape, State
 from seqloom.models.neural.layers import drop_locked, dropout_mask
 from seqloom.models.neural.softmax import ClusteredSoftmax
 
 _SCORING_LANES, _MOST_LANES, _SCORING_TOKENS = 64, 512, 4096
+WINDOW_TOKENS, _BLOCKS = 1 << 23, 128  # fixed, so that a model does not depend on the memory that it was trained in
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,22 @@ class LanguageNetwork(nn.Module):
         return openings[ragged.blocks(openings, math.ceil(len(inputs) / _SCORING_LANES))[:-1]]
 
 
+class _Windowed(Sequence[Ints]):
+    """Batches of which only the current window's are in memory."""
+
+    def __init__(self, counts: list[int], window: Callable[[int], list[Ints]]) -> None:
+        self.offsets, self.window = ragged.offsets_of(np.array(counts)), lru_cache(1)(window)
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def __getitem__(self, place: Any) -> Any:
+        if not 0 <= place < len(self):
+            raise IndexError(place)
+        number = int(np.searchsorted(self.offsets, place, side="right")) - 1
+        return self.window(number)[place - self.offsets[number]]
+
+
 @dataclass
 class NextToken:
     """Truncated backpropagation: lanes of text are read `steps` tokens at a time.
@@ -96,22 +116,60 @@ class NextToken:
     Sequential batches carry the state across. Random ones come in any order, and each starts from a blank state.
     """
 
-    train: Ints  # classes, with an end mark after each sentence
+    train: Ints  # with an end mark after each sentence; it may be memory-mapped
     dev: Ints | None
     log_shares: tuple[float, float]  # for train and dev: the mean log-probability of a word within its class
     architecture: Architecture
     steps: int
     batch_tokens: int
     sequential: bool = True
+    classes: Ints | None = None  # of each id in `train`, if those are not classes already
 
-    def batches(self, rng: np.random.Generator) -> list[Ints]:
-        text = self.train
+    def batches(self, rng: np.random.Generator) -> Sequence[Ints]:
+        """A long text is cut into blocks, which are shuffled and then read a window at a time."""
+        if len(self.train) <= WINDOW_TOKENS:
+            return self._batches(self._read(0, len(self.train)), rng)
+        block = WINDOW_TOKENS // _BLOCKS
+        bounds = np.unique(
+            [0, *(self._after_end(at, block) for at in range(block, len(self.train), block)), len(self.train)]
+        )
+        order = rng.permutation(len(bounds) - 1)
+        windows, seed = np.array_split(order, math.ceil(len(order) / _BLOCKS)), int(rng.integers(2**63))
+
+        def window(number: int) -> list[Ints]:
+            text = np.concatenate([self._read(bounds[own], bounds[own + 1]) for own in windows[number]])
+            return self._batches(text, np.random.default_rng([seed, number]))
+
+        return _Windowed([self._count(int(np.diff(bounds)[own].sum())) for own in windows], window)
+
+    def _read(self, first: int, last: int) -> Ints:
+        text = self.train[first:last].copy() if self.classes is None else self.classes[self.train[first:last]]
+        paging.release(self.train)
+        return text
+
+    def _after_end(self, place: int, reach: int) -> int:
+        """The next start of a sentence, if one is near."""
+        ends = np.flatnonzero(self._read(place, place + min(reach, 4096)) == self.architecture.end)
+        return place + int(ends[0]) + 1 if len(ends) else place
+
+    def _shape(self, tokens: int) -> tuple[int, int]:
+        """The number of lanes, and the length of each piece of text."""
+        lanes = max(1, self.batch_tokens // self.steps)
+        return lanes, max(tokens // lanes, 1) if self.sequential else min(self.steps, tokens)
+
+    def _count(self, tokens: int) -> int:
+        lanes, length = self._shape(tokens)
+        return math.ceil(length / self.steps if self.sequential else tokens // length / lanes)
+
+    def split(self, batch: Ints, parts: int) -> list[Ints]:
+        return np.array_split(batch, min(parts, batch.shape[1]), axis=1)
+
+    def _batches(self, text: Ints, rng: np.random.Generator) -> list[Ints]:
         if self.architecture.by_sentence:
             offsets = np.unique(np.concatenate([[0], np.flatnonzero(text == self.architecture.end) + 1, [len(text)]]))
             text = text[ragged.take_rows(offsets, rng.permutation(len(offsets) - 1))[0]]
         # The text is a ring, cut at a new place each epoch. Pieces overlap by the one token that is only read.
-        lanes = max(1, self.batch_tokens // self.steps)
-        length = max(len(text) // lanes, 1) if self.sequential else min(self.steps, len(text))
+        lanes, length = self._shape(len(text))
         ring = np.resize(np.roll(text, rng.integers(len(text))), len(text) // length * length + 1)
         pieces = np.lib.stride_tricks.sliding_window_view(ring, length + 1)[::length]
         if self.sequential:

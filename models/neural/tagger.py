@@ -135,6 +135,9 @@ class Labelling:
         batches = by_token_budget(lengths, lengths * (1 + _LENGTH_JITTER * rng.random(len(lengths))), self.batch_tokens)
         return [(batches[number], int(rng.integers(2**63))) for number in rng.permutation(len(batches))]
 
+    def split(self, batch: tuple[Ints, int], parts: int) -> list[tuple[Ints, int]]:
+        return [(batch[0][number::parts], batch[1] + number) for number in range(min(parts, len(batch[0])))]
+
     def loss(self, network: TaggerNetwork, batch: tuple[Ints, int], carried: None) -> tuple[Tensor, int, None]:
         tokens, offsets = ragged.take_rows(self.train.offsets, batch[0])
         attributes = self.train.attributes[tokens]

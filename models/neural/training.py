@@ -2,9 +2,11 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.models.neural.checkpoints import Saver
+from seqloom.models.neural.team import Loss, Team
 from seqloom.models.progress import Checkpoint, Progress, Report, silent
 from seqloom.settings.errors import InputError, SeqloomError
 
@@ -30,6 +33,9 @@ class Course(Protocol[Trained]):
 
     def batches(self, rng: np.random.Generator) -> Sequence[Any]:
         """One epoch. It depends on `rng` alone, so any position in it can be found again."""
+
+    def split(self, batch: Any, parts: int) -> Sequence[Any]:
+        """Shares of a batch for several processes: at most `parts`, and none empty."""
 
     def loss(self, network: Trained, batch: Any, carried: Any) -> tuple[Tensor, int, Any]:
         """The summed loss, the number of tokens, and the detached state that the next batch goes on from."""
@@ -86,7 +92,11 @@ class TrainingState(Generic[Network]):
 def pick_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("The device is 'cuda', but torch finds no GPU. Use --device cpu, or a CUDA build of torch.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if "LOCAL_RANK" in os.environ:  # under torchrun, each process has a card of its own
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    return torch.device("cuda")
 
 
 @contextmanager
@@ -115,7 +125,10 @@ def train(
         else torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     )
     state = TrainingState(network, copy.deepcopy(network) if schedule.average else network, optimizer)
-    saver = Saver(checkpoint, next(network.parameters()).device) if checkpoint else None
+    team = Team(device := next(network.parameters()).device)
+    if team.rank:  # the same network, but other dropout masks
+        torch.manual_seed(schedule.seed + (team.rank << 32))
+    saver = Saver(checkpoint, device, team) if checkpoint else None
     if saver and (saved := saver.load()):
         state.restore(saved)
         for epoch, metrics in enumerate(state.history, 1):
@@ -124,11 +137,12 @@ def train(
     def after_batch(step: Progress) -> bool | None:
         if saver:
             saver.save_if_due(state.dump)
-        return report(step)
+        return team.any(bool(report(step)))
 
+    loss_of = team.synchronized(network, partial(course.loss, network))
     stopped = False
     while state.epoch < schedule.epochs and not stopped:
-        stopped = _run_epoch(state, course, schedule, after_batch)
+        stopped = _run_epoch(state, course, schedule, after_batch, team, loss_of)
         loss = float(state.loss) / state.tokens
         state.epoch += 1
         state.batch, state.carried, state.loss, state.tokens = 0, None, 0.0, 0
@@ -139,13 +153,20 @@ def train(
             state.best_weights = copy.deepcopy(state.averaged.state_dict())
         state.history.append({"train_loss": float(loss), **metrics})
         stopped |= bool(report(Progress(state.epoch / schedule.epochs, state.epoch, state.history[-1])))
-        stopped |= state.epoch - state.best_epoch >= schedule.patience
+        stopped = team.any(stopped or state.epoch - state.best_epoch >= schedule.patience)
     network.load_state_dict(state.best_weights or state.averaged.state_dict())
     network.eval().zero_grad()
     return state.best_epoch
 
 
-def _run_epoch(state: TrainingState[Network], course: Course[Network], schedule: Schedule, report: Report) -> bool:
+def _run_epoch(
+    state: TrainingState[Network],
+    course: Course[Network],
+    schedule: Schedule,
+    report: Report,
+    team: Team,
+    loss_of: Loss,
+) -> bool:
     """Returns whether `report` asked to stop."""
     parameters = list(state.network.train().parameters())
     device = parameters[0].device
@@ -156,15 +177,18 @@ def _run_epoch(state: TrainingState[Network], course: Course[Network], schedule:
         done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
         for group in state.optimizer.param_groups:
             group["lr"] = schedule.rate(done)
+        shares = course.split(batches[state.batch], team.size)
+        weight = int(team.rank < len(shares))  # a process without a share still joins in the backward pass
         with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
-            loss, tokens, state.carried = course.loss(state.network, batches[state.batch], state.carried)
+            own, tokens, state.carried = loss_of(shares[team.rank * weight], state.carried)
+        loss, tokens = team.total(own.detach() * weight, tokens * weight)
         state.optimizer.zero_grad()
-        (loss / tokens).backward()
+        (own * (weight * team.size) / tokens).backward()
         nn.utils.clip_grad_norm_(parameters, schedule.clip, foreach=True)
         state.optimizer.step()
         state.batch = state.batch + 1
         state.steps = state.steps + 1
-        state.loss = state.loss + loss.detach()
+        state.loss = state.loss + loss
         state.tokens = state.tokens + tokens
         if schedule.average and (state.steps % _AVERAGE_EVERY == 0 or state.batch == len(batches)):
             with torch.no_grad():

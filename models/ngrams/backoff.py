@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from seqloom.models import paging
 from seqloom.models.kernels import Flags, Floats, Ints, even_ranges, in_parallel, kernel
 from seqloom.models.ngrams import trie
 from seqloom.models.ngrams.trie import ABSENT, Level
@@ -22,6 +24,7 @@ class Backoff:
     levels: list[Level]
     log_probs: list[Floats]  # per order
     backoffs: list[Floats]  # per order but the last
+    window: int | None = None  # of memory-mapped arrays, the most nodes that scoring keeps in memory
 
     @property
     def order(self) -> int:
@@ -34,13 +37,14 @@ class Backoff:
     def score(self, stream: Ints) -> Floats:
         """log₁₀ P at each position, given those before it."""
         scores = np.empty(len(stream), np.float32)
+        block, score = (_BLOCK, self._score_in_windows) if self.window else (_SCORING_BLOCK, self._score)
 
         def solve(first: int, last: int) -> None:
-            for start in range(first, last, _SCORING_BLOCK):
-                history, stop = min(start, self.order - 1), min(start + _SCORING_BLOCK, last)
-                scores[start:stop] = self._score(stream[start - history : stop])[history:]
+            for start in range(first, last, block):
+                history, stop = min(start, self.order - 1), min(start + block, last)
+                scores[start:stop] = score(stream[start - history : stop])[history:]
 
-        in_parallel(solve, even_ranges(len(stream), 20 * self.order))
+        in_parallel(solve, [0, len(stream)] if self.window else even_ranges(len(stream), 20 * self.order))
         return scores
 
     def _score(self, stream: Ints) -> Floats:
@@ -51,6 +55,31 @@ class Backoff:
             _lengthen(scores[1:], contexts[:-1], nodes[1:], log_probs, backoffs)
             contexts = nodes
         return scores
+
+    def _score_in_windows(self, stream: Ints) -> Floats:
+        """Visits each level from end to end, and lets go of each stretch before the next."""
+        scores, contexts = self.log_probs[0][stream], stream
+        for level, log_probs, backoffs, bounds in zip(
+            self.levels, self.log_probs[1:], self.backoffs, self._windows, strict=True
+        ):
+            nodes, order = np.full(len(stream), ABSENT, level.pointers.dtype), np.argsort(contexts[:-1])
+            for rows in filter(len, np.split(order, np.searchsorted(contexts[order], bounds))[1:]):
+                own, found = scores[rows + 1], level.find(contexts[rows], stream[rows + 1])
+                _lengthen(own, contexts[rows], found, log_probs, backoffs)
+                scores[rows + 1], nodes[rows + 1] = own, found
+                paging.release(log_probs)
+            contexts = nodes
+        return scores
+
+    @cached_property
+    def _windows(self) -> list[Ints]:
+        """Per level, the contexts at which a stretch starts. Each has about `window` contexts or children."""
+        found: list[Ints] = []
+        for pointers, words in self.levels:
+            children = np.searchsorted(pointers, np.arange(0, len(words), self.window, dtype=pointers.dtype))
+            found.append(np.union1d(np.arange(0, len(pointers), self.window), children))
+            paging.release(pointers)
+        return found
 
     def score_grams(self, grams: Ints) -> Floats:
         """log₁₀ P of the last id of each row (count, n), given the others."""

@@ -35,33 +35,48 @@ def estimate(stream: Ints, start: int, order: int, thresholds: Sequence[int] = (
     model, kept, discounts = Backoff([], [], []), list[Flags](), []
     for depth in range(order):
         following, (level, counts, suffixes) = next(longer, None), current
-        own = counts > (thresholds[min(depth, len(thresholds) - 1)] if thresholds and depth else 0)
+        own = counts > threshold(thresholds, depth)
         adjusted = _adjust(counts, following.suffixes) if following else counts
-        discounts.append(_discounts(adjusted))
-        probs = np.zeros(len(counts), np.float32)
-        backoffs = np.empty(len(level.pointers) - 1, np.float32)
-        by_count = np.array([0, *(discounts[-1] or FALLBACK)])
-        solve = partial(_interpolate, level.pointers, adjusted, own, suffixes, by_count, lower, probs, backoffs)
-        in_parallel(solve, sentence_ranges(level.pointers, 10))
+        discounts.append(discounts_of(spectrum_of(adjusted)))
+        probs, backoffs = smooth(level.pointers, adjusted, own, suffixes, discounts[-1], lower)
         if depth:
             model.levels.append(level)
-            model.log_probs.append(_logarithms(lower))
-            model.backoffs.append(_logarithms(backoffs))
+            model.log_probs.append(logarithms(lower))
+            model.backoffs.append(logarithms(backoffs))
             kept.append(own)
         current, lower = following or current, probs
-    model.log_probs.append(_logarithms(lower))
+    model.log_probs.append(logarithms(lower))
     model.log_probs[0][start] = NEVER
     return Estimate(model.select(kept) if any(thresholds) else model, discounts)
 
 
-def _logarithms(values: Floats) -> Floats:
+def logarithms(values: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.log10(values, out=values)
 
 
-def _discounts(adjusted: Ints) -> tuple[float, ...] | None:
+def threshold(thresholds: Sequence[int], depth: int) -> int:
+    return thresholds[min(depth, len(thresholds) - 1)] if thresholds and depth else 0
+
+
+def smooth(
+    pointers: Ints, adjusted: Ints, kept: Flags, suffixes: Ints, discounts: tuple[float, ...] | None, lower: Floats
+) -> tuple[Floats, Floats]:
+    """Each node's probability, and each context's back-off weight."""
+    probs, backoffs = np.zeros(len(adjusted), np.float32), np.empty(len(pointers) - 1, np.float32)
+    by_count = np.array([0, *(discounts or FALLBACK)])
+    solve = partial(_interpolate, pointers, adjusted, kept, suffixes, by_count, lower, probs, backoffs)
+    in_parallel(solve, sentence_ranges(pointers, 10))
+    return probs, backoffs
+
+
+def spectrum_of(adjusted: Ints) -> Ints:
+    return np.array([0, *(np.count_nonzero(adjusted == k) for k in range(1, 5))])
+
+
+def discounts_of(spectrum: Ints) -> tuple[float, ...] | None:
     """D_k = k − (k + 1) Y t_{k+1} / t_k, where t_k n-grams have count k, and Y = t_1 / (t_1 + 2 t_2)."""
-    t = [0, *(int(np.count_nonzero(adjusted == k)) for k in range(1, 5))]
+    t = spectrum.tolist()
     if not all(t[1:4]):
         return None
     found = tuple(float(k - (k + 1) * t[1] / (t[1] + 2 * t[2]) * t[k + 1] / t[k]) for k in (1, 2, 3))

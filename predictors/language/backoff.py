@@ -1,6 +1,7 @@
 """Language models that fit in an ARPA file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from seqloom.corpus.tokenizers import END, START
 from seqloom.corpus.vocabulary import END_ID
+from seqloom.models import paging
 from seqloom.models.kernels import Floats, Ints
-from seqloom.models.ngrams import kneser_ney, pruning
+from seqloom.models.ngrams import kneser_ney, pruning, spilled
 from seqloom.models.ngrams.backoff import Backoff
 from seqloom.models.ngrams.trie import Level
 from seqloom.predictors.base import Job, OwnSettings
@@ -22,6 +24,7 @@ from seqloom.settings.errors import InputError
 from seqloom.settings.language_models import KneserNeySettings
 
 _LN_10 = np.log(10)
+_TOKEN_BYTES, _NGRAM_BYTES = 32, 20  # the most that estimation in memory takes for a token, and for each of its n-grams
 
 
 class BackoffModel(NgramModel[OwnSettings]):
@@ -42,6 +45,10 @@ class BackoffModel(NgramModel[OwnSettings]):
         tokens, marks = [*context, token], {START: self.vocabulary.start_id, END: END_ID}
         ids = [marks.get(name, own) for name, own in zip(tokens, self.index.ids_of(tokens), strict=True)]
         return float(self._log_probs(np.array(ids, np.int32))[-1])
+
+    def limit_memory(self, size: int) -> None:
+        if 16 * sum(self.table.sizes) > size / 2:
+            self.table = replace(self.table, window=max(size // 128, 1))
 
     def as_backoff(self) -> "BackoffModel[Any]":
         return self
@@ -79,11 +86,23 @@ class KneserNey(BackoffModel[KneserNeySettings]):
     name, settings_class = "kneser-ney", KneserNeySettings
 
     def _learn(self, train: Ints, dev: Ints | None, job: Job) -> None:
-        settings, marked = self.settings, self.with_context(train)[0]
+        settings, start = self.settings, self.vocabulary.start_id
         order = self.tuned["order"] = settings.order or (
             7 if self.recipe.tokenizer == "char" and len(self.vocabulary) < 1000 else 5
         )
-        self.table, discounts = kneser_ney.estimate(marked, self.vocabulary.start_id, order, settings.prune)
+
+        def in_pieces(size: int) -> Iterator[Ints]:
+            for number, piece in enumerate(paging.pieces(train, size)):
+                yield self.with_context(piece, np.empty(0, np.int32) if number else None)[0]
+
+        if job.scratch and job.memory and len(train) * (_TOKEN_BYTES + order * _NGRAM_BYTES) > job.memory:
+            if settings.max_ngrams:
+                raise InputError(
+                    "Pruning to max_ngrams needs the whole model in memory. Raise 'memory', or use 'prune'."
+                )
+            self.table, discounts = spilled.estimate(in_pieces, start, order, settings.prune, job.scratch, job.memory)
+        else:
+            self.table, discounts = kneser_ney.estimate(self.with_context(train)[0], start, order, settings.prune)
         if failed := [str(n) for n, own in enumerate(discounts, 1) if own is None]:
             fixed = ", ".join(map("{:g}".format, kneser_ney.FALLBACK))
             self.notes.append(f"Discounts cannot be estimated at order {', '.join(failed)}; they fall back to {fixed}.")

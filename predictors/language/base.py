@@ -15,10 +15,12 @@ import polars as pl
 from seqloom.corpus import reading, spacing
 from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
+from seqloom.corpus.shards import Split
 from seqloom.corpus.tokenizers import UNKNOWN
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models import ragged
 from seqloom.models.kernels import Floats, Ints
+from seqloom.models.paging import Spool, ahead
 from seqloom.predictors import registry
 from seqloom.predictors.base import Job, OwnSettings, Predictor
 from seqloom.predictors.evaluation import Evaluation, ratio_interval
@@ -118,14 +120,24 @@ class LanguageModel(Predictor[OwnSettings]):
         )
 
     @classmethod
-    def learn(cls, job: Job, settings: OwnSettings) -> Self:
+    def learn(cls, job: Job[Any], settings: OwnSettings) -> Self:
         if not job.train.tokens:
             raise InputError("There is no text to train on.")
         model = cls(job.recipe, settings)
         model.cutter = job.cutter
         model.vocabulary = job.vocabulary or Vocabulary.of(job.train, VocabularySettings(), job.recipe)
-        model._learn(model.stream_of(job.train), model.stream_of(job.dev) if job.dev else None, job)
+        model._learn(model._training_stream(job), model.stream_of(job.dev) if job.dev else None, job)
         return model
+
+    def _training_stream(self, job: Job[Sentences | Split]) -> Ints:
+        """Stored shards become one file of ids, which is memory-mapped."""
+        if isinstance(job.train, Sentences):
+            return self.stream_of(job.train)
+        assert job.scratch
+        ids = Spool(job.scratch / "ids", np.int32)
+        for stream in ahead(map(self.stream_of, job.train)):
+            ids.append(stream)
+        return ids.mapped()
 
     def _prepare(self, texts: Texts) -> Sentences:
         return prepare(texts, self.recipe, self.cutter.segment if self.cutter else None)

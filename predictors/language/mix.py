@@ -124,6 +124,10 @@ class Mix(LanguageModel[MixSettings]):
             )
         )
 
+    def limit_memory(self, size: int) -> None:
+        for model in self.components:
+            model.limit_memory(size // len(self.components))
+
     def as_backoff(self) -> Arpa:
         tables = [model.as_backoff().table for model in self.components]
         return Arpa.like(self, merging.merge(tables, self._mappings, self.weights, UNKNOWN_ID))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID
+from seqloom.models import paging
 from seqloom.models.kernels import Floats, Ints
 from seqloom.models.neural import cores
 from seqloom.models.neural.language_model import Architecture, LanguageNetwork, NextToken
@@ -28,7 +29,9 @@ State = tuple[int, cores.State | None]
 class NeuralLanguageModel(LanguageModel[OwnSettings]):
     def _learn(self, train: Ints, dev: Ints | None, job: Job) -> None:
         settings, train = self.settings, train[: self.settings.train_tokens]
-        counts = np.bincount(train, minlength=len(self.vocabulary))
+        counts = np.zeros(len(self.vocabulary), np.int64)
+        for piece in paging.pieces(train):
+            counts += np.bincount(piece, minlength=len(counts))
         self.shortlist = classes, log_shares = make_shortlist(counts, settings.shortlist, UNKNOWN_ID, END_ID)
         class_counts = np.bincount(classes, counts)
         chosen = neural.choose(
@@ -50,7 +53,9 @@ class NeuralLanguageModel(LanguageModel[OwnSettings]):
 
         shares = float(counts @ log_shares / len(train)), 0.0 if dev is None else float(log_shares[dev].mean())
         batching = chosen["steps"], chosen["batch_tokens"], settings.batching == "sequential"
-        course = NextToken(classes[train], None if dev is None else classes[dev], shares, architecture, *batching)
+        course = NextToken(
+            train, None if dev is None else classes[dev], shares, architecture, *batching, classes=classes
+        )
         self.network, self.tuned["epochs"] = neural.train_network(
             build, course, settings, chosen["epochs"], replace(job, report=report)
         )

@@ -17,7 +17,11 @@ def _load(path: str, typed: dict[str, Any], task: str | None = None) -> Any:
 
     tokenizer = typed.pop("tokenizer", None)
     return registry.load_for(
-        task, str(click.get_current_context().info_name), locate(path), tokenizer and locate(tokenizer)
+        task,
+        str(click.get_current_context().info_name),
+        locate(path),
+        tokenizer and locate(tokenizer),
+        typed.pop("memory", None),
     )
 
 
@@ -38,6 +42,7 @@ def _for_terminal(text: str) -> str:
 @click.command()
 @click.argument("model")
 @click.argument("source", nargs=-1, required=True)
+@options.memory()
 @options.reading()
 @options.as_json()
 def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -> None:
@@ -115,6 +120,7 @@ def tag(
 @click.argument("model")
 @click.argument("file", default="-")
 @click.option("--per-token", is_flag=True, help="Add each token with its log-probability.")
+@options.memory()
 @options.reading()
 def score(model: str, file: str, per_token: bool, **typed: Any) -> None:
     """Give each line a log-probability and a perplexity.

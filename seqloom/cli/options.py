@@ -54,6 +54,10 @@ def configured() -> Callable[[Command], Command]:
     )
 
 
+def memory() -> Callable[[Command], Command]:
+    return click.option("--memory", metavar="SIZE", help="The most to take, such as 2GB. Default: half of all.")
+
+
 def as_json() -> Callable[[Command], Command]:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

@@ -14,6 +14,7 @@ from seqloom.cli import options
 @click.option("--out", required=True, metavar="DIR", help="Gets kept/, rejected/, histogram.png and summary.json.")
 @click.option("--max-perplexity", type=float, metavar="P", help="Keep the documents at or below this.")
 @click.option("--keep", type=float, metavar="SHARE", help="Keep this share of all documents. Default: 0.5.")
+@options.memory()
 @options.reading()
 @options.as_json()
 def filter(model: str, source: tuple[str, ...], out: str, as_json: bool, **typed: Any) -> None:

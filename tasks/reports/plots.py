@@ -1,6 +1,7 @@
 """The figures of a run. Those with labels are SVG, so that the viewer's own fonts draw any script."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,13 +31,15 @@ def _literal(text: str) -> str:
     return plain(text).replace("$", r"\$")
 
 
-def zipf(tables: list[pl.DataFrame], path: Path) -> None:
+def zipf(spectra: list[Counter[int]], path: Path) -> None:
+    """A spectrum says how many n-grams of one order have each count."""
     with _figure(path, 6, 4) as figure:
         axes = figure.subplots()
-        for order, table in enumerate(tables, 1):
-            if len(table):
-                ranks = np.unique(np.geomspace(1, len(table), 400).round().astype(int))
-                axes.loglog(ranks, table["count"].sort(descending=True).gather(ranks - 1), label=f"{order}-grams")
+        for order, spectrum in enumerate(spectra, 1):
+            if counts := sorted(spectrum, reverse=True):
+                ends = np.cumsum([spectrum[count] for count in counts])
+                ranks = np.unique(np.geomspace(1, ends[-1], 400).round().astype(int))
+                axes.loglog(ranks, np.array(counts)[np.searchsorted(ends, ranks)], label=f"{order}-grams")
         axes.set(xlabel="rank", ylabel="count", title="Zipf plot of the training split")
         axes.legend()
 

@@ -51,8 +51,15 @@ class Child:
             self.process.kill()
 
 
-def tethered(title: str, module: str, arguments: list[str], environment: Mapping[str, str], log: Path) -> Child:
+def tethered(
+    title: str, module: str, arguments: list[str], environment: Mapping[str, str], log: Path, answers: bool = False
+) -> Child:
     """Any module's command line, as such a child."""
     return Child(
-        title, "seqloom.tasks.servers.tether", [sys.executable, "-P", "-m", module, *arguments], environment, log
+        title,
+        "seqloom.tasks.servers.tether",
+        [sys.executable, "-P", "-m", module, *arguments],
+        environment,
+        log,
+        answers,
     )

@@ -87,8 +87,9 @@ class Writer:
             self.record.save()
         if not found:
             with tempfile.TemporaryDirectory(dir=self.record.folder) as scratch:
-                _save_pyfunc(Path(path), Path(scratch, "model"))
-                self.client.log_model_artifacts(logged.model_id, str(Path(scratch, "model")))
+                _save_pyfunc(Path(scratch))
+                self.client.log_model_artifacts(logged.model_id, str(Path(scratch, "logged")))
+            self.client.log_model_artifacts(logged.model_id, path, "artifacts/model")
             self.client.finalize_logged_model(logged.model_id, "READY")
         self.client.log_outputs(self.ids[run], [LoggedModelOutput(logged.model_id, 0)])
         self.log(run, {}, [], {"seqloom.model_uri": f"models:/{logged.model_id}", "seqloom.model_path": path})
@@ -101,8 +102,13 @@ class Writer:
             shutil.rmtree(scratch)
 
 
-def _save_pyfunc(model: Path, folder: Path) -> None:
-    """The requirements leave seqloom out: whatever has that name on a package index is not this project."""
+def _save_pyfunc(scratch: Path) -> None:
+    """Around an empty model, so that a large one is copied only once.
+
+    The requirements leave seqloom out: whatever has that name on a package index is not this project.
+    """
+    model, folder = scratch / "model", scratch / "logged"
+    model.mkdir()
     code = Path(__file__).with_name("mlflow_model.py")
     requirements = [f"mlflow=={mlflow.__version__}"]
     with warnings.catch_warnings(record=True):  # MLflow remarks that answers have no fixed schema

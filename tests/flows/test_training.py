@@ -97,7 +97,8 @@ def test_a_one_shot_process_leaves_every_task_in_prefects_database(corpus, home)
         tasks = dict(database.execute("select name, state_type from task_run where flow_run_id = ?", [flow_run]))
         artifacts = database.execute("select key, type from artifact where flow_run_id = ?", [flow_run]).fetchall()
     names = "ingest toy.conllu,tokenize toy.conllu,survey toy.conllu,data report of once,vocabulary of once,"
-    names += "count n-grams of toy.conllu,n-gram statistics of once,learn tokenizer of once,train hmm on once,"
+    names += "count n-grams of toy.conllu,number the words of once,merge counts 0 of once,"
+    names += "n-gram statistics of once,learn tokenizer of once,train hmm on once,"
     names += "evaluate hmm on once,record hmm of once,compare models of once,promote hmm as once,report on once"
     assert tasks == dict.fromkeys(names.split(","), "COMPLETED") and ("leaderboard", "table") in artifacts
 
