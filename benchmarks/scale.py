@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import growing_text
@@ -17,16 +18,16 @@ from timing import in_new_process, main, row
 def watched(*words, **options):
     """Standard output, seconds, and the peak resident MB of the command with all its child processes."""
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen([*map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **options)
+    process = psutil.Popen([*map(str, words)], stderr=subprocess.DEVNULL, **{"stdout": subprocess.PIPE, **options})
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
         time.sleep(0.1)
     assert process.returncode == 0, words
-    return process.stdout.read(), time.perf_counter() - started, peak / 1e6
+    return process.stdout and process.stdout.read(), time.perf_counter() - started, peak / 1e6
 
 
-def train(text, dev, home, memory):
+def train(text, dev, home, memory, use=None):
     """The result, seconds and MB, and the model's own record with the hash of its files."""
     options = ["--models=kneser-ney", "--tokenizer=whitespace", f"--dev={dev}", "--test=none", f"--memory={memory}"]
     environment = os.environ | {"SEQLOOM_HOME": str(home)}
@@ -37,18 +38,30 @@ def train(text, dev, home, memory):
     model = Path(result["models"]["kneser-ney"]["path"])
     facts = json.loads((model.parent / "manifest.json").read_text())["facts"]
     facts["ngrams"] = json.loads((model / "model.json").read_text())["ngrams"]
+    if use:
+        use(model)
     for folder in ("artifacts", "mlflow/artifacts"):
         shutil.rmtree(home / folder)
     return result, seconds, peak, facts
 
 
+def apply(model, text, out):
+    """With a model that is larger than the budget."""
+    for name, more in (("score", []), ("filter", ["--out", out])):
+        _, seconds, peak = watched(
+            sys.executable, "-P", "-m", "seqloom", name, model, text, "--memory=2GB", *more, stdout=subprocess.DEVNULL
+        )
+        print(f"| {name}, {text.stat().st_size / 1e6:.0f} MB | {seconds:.3g} s | | | {peak:.0f} MB |", flush=True)
+
+
 def budget(data):
     seed = data("wikitext-2/wiki.train.tokens").read_text().replace("<unk>", "UNK").replace(" . ", " .\n")
-    text, dev, home, stages = data.scratch / "text.txt", data("wikitext-2/wiki.valid.tokens"), data.scratch / "home", {}
+    dev, home, stages = data("wikitext-2/wiki.valid.tokens"), data.scratch / "home", {}
     train(dev, data("wikitext-2/wiki.test.tokens"), home, "20MB")  # compiles the kernels and creates the databases
     for size in (10**8, 10**9):
-        in_new_process(growing_text.write, seed, text, size)
-        result, seconds, peak, facts = train(text, dev, home, "2GB")
+        in_new_process(growing_text.write, seed, text := data.scratch / f"{size}.txt", size)
+        use = partial(apply, text=data.scratch / f"{10**8}.txt", out=data.scratch / "kept") if stages else None
+        result, seconds, peak, facts = train(text, dev, home, "2GB", use)
         stages[size] = {own["name"]: own["seconds"] for own in result["stages"]}
         arpa = data.scratch / "peer.arpa"
         _, theirs, their_peak = watched(
@@ -59,9 +72,8 @@ def budget(data):
         row(f"Text to a 5-gram model, {size / 1e6:.0f} MB", seconds, "lmplz -S 2G", theirs, note)
         if psutil.virtual_memory().available > 20 * size:
             _, seconds, peak, plain = train(text, dev, home, "1TB")
-            print(
-                f"| Without a budget | {seconds:.3g} s | | | {peak:.0f} MB; the same model: {plain['digest'] == facts['digest']} |"
-            )
+            note = f"{peak:.0f} MB; the same model: {plain['digest'] == facts['digest']}"
+            row("The same without a budget", seconds, "lmplz -S 2G", theirs, note)
     print("\n| Stage | Task seconds, 100 MB | 1 GB | Ratio |\n|---|---|---|---|")
     for name, small in stages[10**8].items():
         print(f"| {name} | {small:.1f} | {stages[10**9][name]:.1f} | {stages[10**9][name] / small:.1f} |")

@@ -121,9 +121,16 @@ def write_hashed(found: Counts, folder: Path) -> None:
         np.save(folder / f"{size}-grams.npy", rows)
 
 
-def read_hashed(folder: Path, size: int, partition: int, partitions: int) -> pl.DataFrame:
-    rows = np.load(folder / f"{size}-grams.npy", "r")
+def read_hashed(folder: Path, size: int, partition: int, partitions: int) -> Ints:
+    """(size + 1, n-grams): their words, then their counts."""
+    rows = np.asarray(np.load(folder / f"{size}-grams.npy", "r"))
     first, last = np.searchsorted(
         rows[0], np.array([(own << 16) // partitions for own in (partition, partition + 1)], np.int32)
     )
-    return pl.DataFrame(dict(zip(_schema(size), np.array(rows[1:, first:last]), strict=True))).cast({"count": pl.Int64})
+    return rows[1:, first:last].copy()
+
+
+def add_up_pieces(pieces: list[Ints]) -> pl.DataFrame:
+    rows = np.concatenate(pieces, axis=1)
+    table = pl.DataFrame(dict(zip(_schema(len(rows) - 1), rows, strict=True))).cast({"count": pl.Int64})
+    return table.group_by(table.columns[:-1]).sum()

@@ -155,7 +155,7 @@ def _guess_format(sample: pl.DataFrame, rows: pl.DataFrame, suffix: str, reading
     # A few ragged rows must not turn a column file into text: they are errors, which its reader reports.
     regular = rows.filter(fields.list.len() == width)
     if width > 1 and len(regular) >= 0.6 * len(rows):
-        has_sentences = 1 < regular["sentence"].n_unique() <= len(regular) / 2
+        has_sentences = max(1, len(regular) / 300) < regular["sentence"].n_unique() <= len(regular) / 2
         for values in (regular["fields"].list.get(place) for place in range(1, width)):
             kinds = values.unique()
             are_capitals = (

@@ -23,7 +23,8 @@ def corpus_files(sources: list[str], encoding: str, quiet_seconds: float | None,
     for path in named.intersection(files.found):
         if tables.format_of(path) != "parquet":
             layouts.sample_lines([path], encoding)  # refuses an empty one
-    state = tuple(f"{home_path() / folder}/" for folder in ("artifacts", "mlflow", "prefect", "runs", "downloads"))
+    folders = (f"{home_path() / name}/" for name in ("artifacts", "mlflow", "prefect", "runs", "downloads"))
+    state = tuple(folder for folder in folders if not any(source.startswith(folder) for source in sources))
     kept = [path for path in files.found if path in named or not str(path.resolve()).startswith(state)]
     if sources and not kept:
         raise InputError.at(sources[0], None, "there are no corpus files here. Check the path.")

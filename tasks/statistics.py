@@ -14,7 +14,7 @@ from seqloom.tasks.orchestration import stage
 from seqloom.tasks.run import Run
 from seqloom.tasks.state.store import Artifact, Facts
 
-_VERSION = 3
+_VERSION = 4
 PARTITION_ROWS = 8_000_000  # of all orders together
 
 
@@ -47,11 +47,17 @@ def join_types(run: Run, counted: Counted) -> Artifact:
         scans = [pl.scan_parquet(own.path / "types.parquet", glob=False) for own in counted.each]
         types = pl.concat(scans).unique().sort("token").collect()
         types.write_parquet(folder / "types.parquet", compression="lz4")
-        known, edges = pl.Enum(types["token"]), []
-        for number, (scan, own) in enumerate(zip(scans, counted.each, strict=True)):
-            numbers = scan.collect()["token"].cast(known).cat.physical().cast(pl.Int32).to_numpy()
-            np.save(folder / f"{number}.npy", numbers)
-            edges.append([numbers[own.facts[side]].tolist() for side in ("head", "tail")])
+        known, edges, waiting = pl.Enum(types["token"]), list[list[list[int]]](), list[pl.Series]()
+        for scan in scans:
+            waiting.append(scan.collect()["token"])
+            if (
+                sum(map(len, waiting)) >= 2 * len(types) or scan is scans[-1]
+            ):  # each cast also reads the whole dictionary
+                every = pl.concat(waiting).cast(known).cat.physical().cast(pl.Int32).to_numpy()
+                for numbers in np.split(every, np.cumsum([*map(len, waiting)])[:-1]):
+                    np.save(folder / f"{len(edges)}.npy", numbers)
+                    edges.append([numbers[counted.each[len(edges)].facts[side]].tolist() for side in ("head", "tail")])
+                waiting = []
         counts.write_hashed(
             counts.Counts(types["token"], counts.bridges(edges, run.config.statistics.order), [], []), folder
         )
@@ -65,19 +71,22 @@ def merge_partition(run: Run, counted: Counted, types: Artifact, number: int) ->
     settings = run.config.statistics
 
     def build(folder: Path) -> Facts:
-        shared, folders, tables = types.path, [own.path for own in counted.each], []
-        for size in range(1, settings.order + 1):
-            pieces = [counts.read_hashed(shared, size, number, counted.partitions)]
-            for place, own in enumerate(folders):
-                piece = counts.read_hashed(own, size, number, counted.partitions)
-                pieces.append(counts.renumbered(piece, np.load(shared / f"{place}.npy", "r")))
-            tables.append(counts.add_up(pieces))
-            tables[-1].write_parquet(folder / f"{size}-grams.parquet", compression="lz4", statistics=False)
-        merged = counts.Counts(pl.read_parquet(shared / "types.parquet", glob=False)["token"], tables, [], [])
-        spectra = [table["count"].value_counts(name="n").rows() for table in tables]
-        (folder / "summary.json").write_text(
-            json.dumps({"top": [*merged.top(settings.top).values()], "spectra": spectra})
-        )
+        shared, sizes, top, spectra = types.path, range(1, settings.order + 1), [], []
+        pieces = [[counts.read_hashed(shared, size, number, counted.partitions)] for size in sizes]
+        for place, shard in enumerate(own.path for own in counted.each):
+            numbers = np.load(shared / f"{place}.npy")
+            for size, own in zip(sizes, pieces, strict=True):
+                own.append(counts.read_hashed(shard, size, number, counted.partitions))
+                own[-1][:-1] = numbers.take(own[-1][:-1])
+        for size in sizes:
+            table = counts.add_up_pieces(pieces.pop(0))
+            table.write_parquet(folder / f"{size}-grams.parquet", compression="lz4", statistics=False)
+            # The dictionary is sorted, so ties are broken by code point.
+            top.append(
+                table.top_k(settings.top, by=["count", *table.columns[:-1]], reverse=[False, *[True] * size]).rows()
+            )
+            spectra.append(table["count"].value_counts(name="n").rows())
+        (folder / "summary.json").write_text(json.dumps({"top": top, "spectra": spectra}))
         return {}
 
     return run.store.get("counts", [_VERSION, types, settings, number, counted.partitions], build)
@@ -89,10 +98,12 @@ def summarize(run: Run, types: Artifact, partitions: list[Artifact]) -> Artifact
         from seqloom.tasks.reports import plots
 
         found = [json.loads((own.path / "summary.json").read_bytes()) for own in partitions]
-        top, spectra = {}, []
+        words, top, spectra = pl.read_parquet(types.path / "types.parquet", glob=False)["token"], {}, []
         for place in range(run.config.statistics.order):
-            best = sorted((row for own in found for row in own["top"][place]), key=lambda row: (-row[1], row[0]))
-            top[str(place + 1)] = best[: run.config.statistics.top]
+            best = sorted((row for own in found for row in own["top"][place]), key=lambda row: (-row[-1], row))
+            top[str(place + 1)] = [
+                (" ".join(words.gather(row[:-1])), row[-1]) for row in best[: run.config.statistics.top]
+            ]
             spectra.append(sum((Counter(dict(own["spectra"][place])) for own in found), Counter[int]()))
         (report := folder / "report").mkdir()
         (report / "top-ngrams.json").write_text(json.dumps(top, ensure_ascii=False), "utf-8")

@@ -1,8 +1,9 @@
 """Where tasks run: in this process, or on a Ray cluster."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -97,6 +98,8 @@ def open_workers(config: Config, store: Store) -> Iterator[Workers]:
 
 @contextmanager
 def _ray_runner(address: str) -> Iterator[TaskRunner[Any]]:
+    if address == "local":  # keeps a throwaway cluster on loopback
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
     from prefect_ray import RayTaskRunner
 
@@ -106,7 +109,7 @@ def _ray_runner(address: str) -> Iterator[TaskRunner[Any]]:
         "runtime_env": {"env_vars": NO_TELEMETRY},
     }
     runner = RayTaskRunner(address, options | ({"include_dashboard": False} if address == "local" else {}))
-    with ExitStack() as stack:
+    with ExitStack() as stack, redirect_stdout(sys.stderr):  # Ray prints news of its nodes
         try:
             stack.enter_context(runner)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
@@ -26,7 +26,7 @@ class Process:
 
     def __init__(self, arguments, environment, folder):
         self.process = psutil.Popen(
-            [sys.executable, "-P", *map(str, arguments)],
+            [*map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -79,7 +79,7 @@ class Process:
         return alive
 
     def result(self):
-        assert self.end() == 0, self.said
+        assert self.end() == 0 and len(self.out) == 1, self.said
         return json.loads("".join(self.out))
 
 
@@ -96,6 +96,9 @@ class Site:
         self.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
 
     def python(self, *arguments, **environment):
+        return self.start(sys.executable, "-P", *arguments, **environment)
+
+    def start(self, *arguments, **environment):
         self.started.append(Process(arguments, self.environment | environment, self.folder))
         return self.started[-1]
 
@@ -119,9 +122,12 @@ class Site:
         return tasks + self.query("mlflow", "select name from runs where status = 'RUNNING'")
 
     @staticmethod
-    def free_port():
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            return listener.getsockname()[1]
+    def free_ports(count):
+        with ExitStack() as stack:
+            return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+    def free_port(self):
+        return self.free_ports(1)[0]
 
     def close(self):
         for process in self.started:

@@ -29,7 +29,7 @@ def post(url, body, auth=None):
 
 class Up:
     def __init__(self, site, *configs):
-        self.site, self.ports = site, (site.free_port(), site.free_port())
+        self.site, self.ports = site, site.free_ports(2)
         self.process = site.seqloom("up", *configs, "--prefect-port", self.ports[0], "--mlflow-port", self.ports[1])
         self.process.until("MLflow:")
         self.prefect, self.mlflow = (f"http://127.0.0.1:{port}" for port in self.ports)
