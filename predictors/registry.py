@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqloom.settings.data import RULES
 from seqloom.settings.errors import InputError
-from seqloom.settings.memory import MemoryLimit
+from seqloom.settings.memory import MemoryLimit, working_bytes
 
 if TYPE_CHECKING:
     from seqloom.predictors.base import Predictor
@@ -55,6 +55,7 @@ DEFAULT_MODELS = {
     "segment": ["hmm", "crf"],
     "forecast": ["window", "rnn", "gru"],
 }
+_LIBRARY_BYTES = 400_000_000
 _KINDS = {
     "lm": ("a language model", "score or generate"),
     "tag": ("a tagger", "tag"),
@@ -107,8 +108,8 @@ def load_for(
         )
     if tokenizer:
         model.use_tokenizer(tokenizer)
-    if model.recipe.task == "lm":
-        model.limit_memory(MemoryLimit.parse({"memory": memory}).working_bytes())
+    if memory is not None:
+        model.limit_memory(working_bytes(MemoryLimit.parse({"memory": memory}).memory, _LIBRARY_BYTES))
     return model
 
 

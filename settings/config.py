@@ -85,13 +85,6 @@ class Config(Scheduled, Reading):
             raise ValueError("a name holds none of / \\ : @ % # ? and no quotes")
         return name
 
-    @field_validator("source", "dev", "test")
-    @classmethod
-    def _holds_no_password(cls, sources: list[str]) -> list[str]:
-        if any(re.match(r"\w+://[^/]*@", source) for source in sources):
-            raise ValueError("an address with a password would be stored with the run; put the login in ~/.netrc")
-        return sources
-
     def working_bytes(self) -> int:
         return working_bytes(self.memory, _SERVICES_BYTES)
 

@@ -10,10 +10,9 @@ Memory = Annotated[ByteSize, Field(ge=100_000)] | None
 
 
 class MemoryLimit(Settings):
-    memory: Memory = None
+    """Of a command that applies a model. Unset, the system pages a large model in and out as it likes."""
 
-    def working_bytes(self) -> int:
-        return working_bytes(self.memory, 400_000_000)
+    memory: Memory = None
 
 
 def working_bytes(memory: int | None, reserved: int) -> int:

@@ -1,5 +1,6 @@
 """When a config runs by itself."""
 
+import re
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -48,3 +49,10 @@ class Scheduled(Settings):
         le=3600,
         description="A file in a folder must stay unchanged this long. Unset: 1, or 10 on a worker.",
     )
+
+    @field_validator("source", "dev", "test", check_fields=False)
+    @classmethod
+    def _holds_no_password(cls, sources: list[str]) -> list[str]:
+        if any(re.match(r"\w+://[^/]*@", source) for source in sources):
+            raise ValueError("an address with a password would be stored with the run; put the login in ~/.netrc")
+        return sources

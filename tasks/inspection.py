@@ -30,7 +30,7 @@ def inspect_corpus(config: Config) -> dict[str, Any]:
     if not config.source:
         raise InputError("There is nothing to inspect. Give a file, folder or glob, or a config with 'source:'.")
     try:
-        plan = make_plan(config := config.but(quiet_seconds=0, device="cpu"))
+        plan = make_plan(config := config.but(quiet_seconds=0, device="cpu", ray=None))
     except NothingToTrainOn:
         plan = make_plan(config := config.but(dev=NO_SPLIT, test=NO_SPLIT))
     if plan.recipe.task == "forecast":

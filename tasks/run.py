@@ -54,7 +54,8 @@ class Run:
 
     def load(self, folder: Path) -> Any:
         model = registry.load(folder)
-        model.limit_memory(self.config.working_bytes())
+        if self.config.memory:
+            model.limit_memory(self.config.working_bytes())
         return model
 
     def following(self, plan: Plan) -> "Run":

@@ -55,7 +55,7 @@ def configured() -> Callable[[Command], Command]:
 
 
 def memory() -> Callable[[Command], Command]:
-    return click.option("--memory", metavar="SIZE", help="The most to take, such as 2GB. Default: half of all.")
+    return click.option("--memory", metavar="SIZE", help="The most memory to take, such as 2GB.")
 
 
 def as_json() -> Callable[[Command], Command]:

@@ -105,8 +105,9 @@ class Store:
             manifest = stored or _write(path, build)
             if uri and not stored:
                 _publish(path, uri, manifest)
-            self.used.append(Artifact(stage, key, uri or path, manifest, bool(stored), time.perf_counter() - started))
-            return next(own for own in reversed(self.used) if own.key == key)
+            artifact = Artifact(stage, key, uri or path, manifest, bool(stored), time.perf_counter() - started)
+            self.used.append(artifact)
+        return artifact
 
 
 def _name(stage: str, key: str) -> str:

@@ -124,8 +124,8 @@ def cluster(shared_site, storage, tmp_path_factory):
         "--include-dashboard=false",
         f"--ray-client-server-port={site.free_port()}",
     )
-    return f"127.0.0.2:{port}", lambda name: node(
-        name, "127.0.0.3", f"--address=127.0.0.2:{port}", "--dashboard-agent-listen-port=0"
+    return f"127.0.0.2:{port}", lambda name, *more: node(
+        name, "127.0.0.3", f"--address=127.0.0.2:{port}", "--dashboard-agent-listen-port=0", *more
     )
 
 
@@ -190,6 +190,20 @@ def test_trials_run_on_the_cluster(shared_site, cluster):
         sweep={"space": {"laplace.order": [1, 3, 4]}},
     )
     assert found["chosen"] == alone.chosen and len(made_in(shared_site, "head", "trial")) == 4
+
+
+def test_a_network_goes_to_the_node_that_offers_a_gpu(shared_site, cluster):
+    """Ray takes a node's word for it, and without a card `auto` trains on the CPU."""
+    cluster[1]("card", "--num-gpus=1")
+    found = on_cluster(
+        shared_site, cluster[0], "calm", "--models=window", "--tokenizer=whitespace", "--set=window.epochs=1"
+    ).result()
+    key = Path(found["models"]["window"]["path"]).parent.name
+    assert [node for node in ("head", "card") if key in {own.name for own in made_in(shared_site, node, "train")}] == [
+        "card"
+    ]
+    curve = "select count() from metrics where run_uuid = ? and key = 'curve/dev_perplexity'"
+    assert shared_site.query("mlflow", curve, found["models"]["window"]["run_id"]) == [1]
 
 
 def test_a_bucket_is_a_cache_for_other_homes_and_damage_is_repaired(storage, tmp_path, monkeypatch):
