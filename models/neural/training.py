@@ -177,7 +177,7 @@ def _run_epoch(
         done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
         for group in state.optimizer.param_groups:
             group["lr"] = schedule.rate(done)
-        shares = course.split(batches[state.batch], team.size)
+        shares = course.split(batches[state.batch], team.size) if team.size > 1 else [batches[state.batch]]
         weight = int(team.rank < len(shares))  # a process without a share still joins in the backward pass
         with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
             own, tokens, state.carried = loss_of(shares[team.rank * weight], state.carried)
