@@ -216,7 +216,6 @@ def bigru(data):
     from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
     from torchcrf import CRF
 
-    from seqloom.models import ragged
     from seqloom.models.neural import training
     from seqloom.models.neural.tagger import Architecture, Labelling, TaggerNetwork
     from seqloom.predictors.tagging.encoder import Encoder, input_templates
@@ -239,21 +238,16 @@ def bigru(data):
     drop = torch.nn.Dropout(sizes.dropout)
 
     def peer_epoch(low_precision):
-        for rows, _ in course.batches(np.random.default_rng(0)):
-            tokens, offsets = ragged.take_rows(gold.offsets, rows)
-            lengths = torch.from_numpy(np.diff(offsets))
-            times = torch.arange(lengths.max())[:, None]
-            grid = torch.from_numpy(offsets[:-1]) + times.minimum(lengths - 1)
-            values = drop(front.embed(course.train, tokens, course.train.attributes[tokens]))[grid]
+        for grid in course.batches(np.random.default_rng(0), "cpu"):
+            resident, labels, _ = course.resident
+            tokens, mask = grid.flatten().clamp_min(0), grid >= 0
+            values, lengths = drop(front.embed(resident, tokens, resident.attributes[tokens])), mask.sum(0)
+            values = values.unflatten(0, grid.shape)
             with torch.autocast("cpu", enabled=low_precision):
                 states = pad_packed_sequence(gru(pack_padded_sequence(values, lengths, enforce_sorted=False))[0])[0]
-            loss = -crf(
-                front.output(drop(states.float())),
-                torch.from_numpy(gold.labels.ids[tokens]).long()[grid],
-                times < lengths,
-            )
+            loss = -crf(front.output(drop(states.float())), labels[grid].long(), mask)
             optimizer.zero_grad()
-            (loss / len(tokens)).backward()
+            (loss / lengths.sum()).backward()
             torch.nn.utils.clip_grad_norm_(front.parameters(), 1.0, foreach=True)
             optimizer.step()
 

@@ -53,13 +53,13 @@ class Data:
         return path
 
 
-def main(description, parts):
+def main(description, parts, header="| Work | seqloom | Peer | Ratio | Notes |\n|---|---|---|---|---|"):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder of corpora, as NAME/FILE.xz")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
-    print("| Work | seqloom | Peer | Ratio | Notes |\n|---|---|---|---|---|")
+    print(header)
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.parts or parts:
             parts[name](Data(arguments.data, Path(scratch)))

@@ -1,7 +1,6 @@
 """Hidden Markov models over integer symbols: P(X, Y) = P(y₁) ∏ P(y_t | y_{t-1}) ∏ P(x_t | y_t) · P(end | y_T)."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,18 +32,21 @@ class HiddenMarkov(NamedTuple):
         """The chain's log Z is then log P(X)."""
         return chain.Scores(self.emissions.take(symbols, axis=0), offsets, self.transitions)
 
-    def expected_counts(self, symbols: Ints, offsets: Ints) -> tuple[Counts, float]:
+    def expected_counts(self, symbols: Ints, offsets: Ints, fused: bool = False) -> tuple[Counts, float]:
         """The E step, and log P(X)."""
+        if fused:
+            from seqloom.models.chain import on_device
+
+            emitted, taken, log_likelihood = on_device.symbol_counts(*self, symbols, offsets)
+            return Counts(emitted, taken), log_likelihood
 
         def count(first: int, last: int) -> tuple[Floats, Floats, float]:
             emissions = np.zeros(self.emissions.shape)
             transitions = np.zeros_like(self.transitions)
             total = 0.0
-            own = offsets[first : last + 1]
-            for start, stop in pairwise(ragged.blocks(own - own[0], _BLOCK_SCORES // len(transitions))):
-                block = symbols[own[start] : own[stop]]
-                found = chain.posterior(self.scores(block, own[start : stop + 1] - own[start]), parallel=False)
-                add_rows(emissions, block, found.marginals)
+            for tokens, own in ragged.in_blocks(offsets[first : last + 1], _BLOCK_SCORES // len(transitions)):
+                found = chain.posterior(self.scores(symbols[tokens], own), parallel=False)
+                add_rows(emissions, symbols[tokens], found.marginals)
                 transitions = transitions + found.transitions
                 total = total + found.log_partition.sum()
             return emissions, transitions, total
@@ -55,11 +57,16 @@ class HiddenMarkov(NamedTuple):
 
 
 def baum_welch(
-    model: HiddenMarkov, symbols: Ints, offsets: Ints, prior: Counts | None = None, weight: float = 1.0
+    model: HiddenMarkov,
+    symbols: Ints,
+    offsets: Ints,
+    prior: Counts | None = None,
+    weight: float = 1.0,
+    fused: bool = False,
 ) -> Iterator[tuple[HiddenMarkov, float]]:
     """Yields each new model, with log P(X) under the one before. Expected counts join `prior` with this weight."""
     while True:
-        counts, log_likelihood = model.expected_counts(symbols, offsets)
+        counts, log_likelihood = model.expected_counts(symbols, offsets, fused)
         if prior is not None:
             counts = Counts(*(known + weight * found for known, found in zip(prior, counts, strict=True)))
         model = HiddenMarkov.estimate(counts)

@@ -1,5 +1,8 @@
 """Ragged data: a flat array, and `offsets` such that row i is `flat[offsets[i]:offsets[i + 1]]`."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from seqloom.models.kernels import Flags, Floats, Ints, kernel
@@ -56,3 +59,9 @@ def blocks(offsets: Ints, size: int) -> list[int]:
     inner = np.unique(np.searchsorted(offsets, np.arange(size, offsets[-1], size))).tolist()
     rows = len(offsets) - 1
     return [0, *(bound for bound in inner if bound < rows), rows]
+
+
+def in_blocks(offsets: Ints, size: int) -> Iterator[tuple[slice, Ints]]:
+    """Each of those runs: its items, and its own offsets. `offsets` need not start at 0."""
+    for first, last in pairwise(blocks(offsets - offsets[0], size)):
+        yield slice(offsets[first], offsets[last]), offsets[first : last + 1] - offsets[first]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, get_args
 
 import polars as pl
 from typing_extensions import TypeVar
@@ -17,8 +17,8 @@ from seqloom.models.progress import Checkpoint, Report, silent
 from seqloom.predictors import registry, saved
 from seqloom.predictors.evaluation import Evaluation
 from seqloom.predictors.saved import Bundle
-from seqloom.settings.base import Settings
-from seqloom.settings.data import RULES, TOKENIZERS, Recipe
+from seqloom.settings.base import Settings, suggest
+from seqloom.settings.data import GPU_DEVICES, RULES, TOKENIZERS, Device, Recipe
 from seqloom.settings.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +26,17 @@ if TYPE_CHECKING:
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 Data = TypeVar("Data", default=Sentences)
+
+
+def check_device(name: str) -> str:
+    """Imports torch only for a GPU that is asked for by name."""
+    if name not in get_args(Device):
+        raise InputError(f"There is no device '{name}'. {suggest(name, [*get_args(Device)])}")
+    if name in GPU_DEVICES:
+        from seqloom.models.devices import pick_device
+
+        pick_device(name)
+    return name
 
 
 @dataclass(frozen=True)
@@ -49,10 +60,14 @@ class Job(Generic[Data]):
     parent: "Predictor[Any] | None" = None
     unlabelled: Sequence[Any] = ()
 
+    def __post_init__(self) -> None:
+        check_device(self.device)
+
 
 class Predictor(ABC, Generic[OwnSettings]):
     name: ClassVar[str]
     settings_class: type[OwnSettings]
+    fused = False  # its chain runs on the GPU
 
     def __init__(self, recipe: Recipe, settings: OwnSettings) -> None:
         self.recipe, self.settings = recipe, settings
@@ -111,6 +126,10 @@ class Predictor(ABC, Generic[OwnSettings]):
 
     def limit_memory(self, size: int) -> None:
         """A loaded model that is larger than about this many bytes then keeps only part of itself in memory."""
+
+    def use_device(self, device: str) -> None:
+        """From now on, answers there. A model is on the CPU after training and after loading."""
+        self.fused = check_device(device) == "triton"
 
     def explain(self) -> dict[str, pl.DataFrame]:
         """Tables that show what the model has learnt."""

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
+import torch
 
 from seqloom.corpus.series import Series
 from seqloom.models.kernels import Floats, Ints
@@ -84,7 +85,7 @@ class Forecaster(Predictor[OwnSettings]):
     def _ahead(self, values: Floats, origins: Ints, steps: int) -> Floats:
         """(origins, steps). Past its horizon, the network reads its own forecasts."""
         history = self.network.history
-        known = self.network.histories(self._scaled(values), origins).numpy()
+        known = self.network.histories(torch.tensor(self._scaled(values)), torch.tensor(origins)).numpy()
         blocks = [known]
         for _ in range(0, steps, self.network.horizon):
             blocks.append(self.network.predict(known.ravel(), np.arange(1, len(origins) + 1) * history - 1))

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from seqloom.models import devices
 from seqloom.models.neural import training
 from seqloom.models.neural.cores import CoreShape
 from seqloom.models.neural.training import Course, Network
@@ -32,12 +33,12 @@ def train_network(
     build: Callable[[], Network], course: Course[Network], settings: NeuralSettings, epochs: int, job: Job[Any]
 ) -> tuple[Network, int]:
     """The trained network, back on the CPU, and the epoch of its weights."""
-    device = training.pick_device(job.device)
     schedule = training.Schedule(epochs, seed=job.seed, **settings.model_dump(include=_SCHEDULE_KEYS))
-    with training.seeded(job.seed, device), torch.enable_grad():
-        network = build().to(device)
+    with devices.seeded(job.seed, devices.pick_device(job.device)), torch.enable_grad():
+        devices.place(network := build(), job.device)
         best_epoch = training.train(network, course, schedule, job.report, job.checkpoint)
-    return network.cpu(), best_epoch
+    devices.place(network, "cpu")
+    return network, best_epoch
 
 
 def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
@@ -45,7 +46,7 @@ def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
 
 
 def restore(build: Callable[[], Network], arrays: dict[str, NDArray[Any]]) -> Network:
-    with training.seeded(0, torch.device("cpu")):
+    with devices.seeded(0, torch.device("cpu")):
         network = build()
     network.load_state_dict({name: torch.from_numpy(arrays[f"network.{name}"]) for name in network.state_dict()})
     return network.eval()

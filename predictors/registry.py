@@ -37,15 +37,15 @@ def _network(name: str) -> dict[str, str]:
 MODELS = {
     "laplace": Entry({"lm": "language.laplace:Laplace"}),
     "kneser-ney": Entry({"lm": "language.backoff:KneserNey"}),
-    "window": Entry(_network("Window"), is_neural=True),
-    "rnn": Entry(_network("Rnn"), is_neural=True),
-    "gru": Entry(_network("Gru"), is_neural=True),
+    "window": Entry(_network("Window"), is_neural=True, version=2),
+    "rnn": Entry(_network("Rnn"), is_neural=True, version=2),
+    "gru": Entry(_network("Gru"), is_neural=True, version=2),
     "mix": Entry({"lm": "language.mix:Mix"}),
     "arpa": Entry({"lm": "language.backoff:Arpa"}, is_trainable=False),
     "hmm": Entry(_tagger("hmm:Hmm")),
     "maxent": Entry(_tagger("crf:MaxEnt")),
     "crf": Entry(_tagger("crf:Crf")),
-    "bigru-crf": Entry(_tagger("bigru_crf:BigruCrf"), is_neural=True),
+    "bigru-crf": Entry(_tagger("bigru_crf:BigruCrf"), is_neural=True, version=2),
     "subwords": Entry({"lm": "language.subwords:Subwords"}, is_trainable=False),
     "cutter": Entry(dict.fromkeys(("lm", "tag"), "tagging.cutter:Cutter"), is_trainable=False),
 }
@@ -97,6 +97,7 @@ def load_for(
     path: str | PathLike[str],
     tokenizer: str | None = None,
     memory: int | str | None = None,
+    device: str | None = None,
 ) -> Any:
     """A model of this task, or of any, that cuts text with another tokenizer if one is given."""
     model = load(path)
@@ -108,6 +109,8 @@ def load_for(
         )
     if tokenizer:
         model.use_tokenizer(tokenizer)
+    if device:
+        model.use_device(device)
     if memory is not None:
         model.limit_memory(working_bytes(MemoryLimit.parse({"memory": memory}).memory, _LIBRARY_BYTES))
     return model

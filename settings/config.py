@@ -48,7 +48,9 @@ class Config(Scheduled, Reading):
         description="whitespace, word, char, subword, learned, or a segmenter's folder. Unset: picked from the data.",
     )
     context: Context = Field("sentence", description="What a language model sees: the sentence, or all text before.")
-    device: Device = Field("auto", description="Where neural models train; auto takes CUDA when present.")
+    device: Device = Field(
+        "auto", description="Where models train. auto takes CUDA when present; triton adds untried kernels."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of everything random in training.")
     refit: bool = Field(False, description="After scoring, fit each model again on train, dev and test together.")
     force: bool = Field(False, description="Recompute every stage, stored or not.")

@@ -9,7 +9,8 @@ from seqloom.settings.base import Names, OptionalPath, Settings
 Format = Literal["text", "conllu", "conll", "slash", "jsonl", "parquet", "csv", "tsv"]
 Task = Literal["lm", "tag", "segment", "forecast"]
 Context = Literal["sentence", "stream"]
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "triton"]
+GPU_DEVICES = "cuda", "triton"
 TABLES = ("jsonl", "parquet", "csv", "tsv")
 RULES = ("whitespace", "word", "char")
 TOKENIZERS = (*RULES, "learned", "subword")  # `learned` cuts raw text as the corpus's gold tokens are cut

@@ -18,6 +18,7 @@ from seqloom.corpus.sources import find_files, named_splits
 from seqloom.corpus.splits import SPLITS
 from seqloom.corpus.vectors import read_vectors
 from seqloom.predictors import registry
+from seqloom.predictors.base import check_device
 from seqloom.predictors.files import require_labels
 from seqloom.settings.base import Settings, suggest
 from seqloom.settings.config import NO_SPLIT, NOT_IN_NAMES, Config
@@ -312,10 +313,8 @@ def _check_models(models: list[str], task: Task, config: Config) -> None:
             raise InputError(f"The model '{model}' cannot do the task '{task}'. Choose from: {fitting}.")
     if config.ray and not find_spec("prefect_ray"):
         raise InputError("Ray is not installed. In seqloom's folder, run: pip install '.[ray]'")
-    if config.device == "cuda" and not config.ray:
-        from seqloom.models.neural.training import pick_device
-
-        pick_device(config.device)
+    if not config.ray:
+        check_device(config.device)
 
 
 def _group(split: str, layouts: dict[Path, Layout]) -> list[Shard]:

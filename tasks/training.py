@@ -19,6 +19,7 @@ from seqloom.models.progress import Checkpoint, Progress, Report, silent
 from seqloom.predictors import preparing, registry
 from seqloom.predictors.base import Job, Predictor
 from seqloom.settings.base import Settings
+from seqloom.settings.data import GPU_DEVICES
 from seqloom.tasks.data import Corpus
 from seqloom.tasks.orchestration import stage
 from seqloom.tasks.reports import display
@@ -90,7 +91,7 @@ def train_model(
     data = [corpus.digest("train"), corpus.selects and corpus.digest("dev"), materials.vocabulary, materials.cutter]
     data += [paths.get("tokenizer"), *(own.facts["digest"] for own in components)]
     own = settings.model_dump(mode="json") | paths[model]
-    on_gpu = entry.is_neural and config.device == "cuda"
+    on_gpu = wants_gpu(run, model) and config.device in GPU_DEVICES and config.device
     inputs = [
         entry.version,
         data,
@@ -135,6 +136,9 @@ def is_portable(run: Run, model: str) -> bool:
 
 
 def wants_gpu(run: Run, model: str) -> bool:
+    """Networks do, and on the device `triton` the other taggers too."""
+    if run.config.device == "triton" and run.recipe.task != "lm":
+        return True
     return registry.MODELS[model].is_neural and run.config.device != "cpu"
 
 
@@ -166,10 +170,10 @@ def _fit(run: Run, name: str, job: Job[Any], settings: Settings, folder: Path, t
     kind = registry.model_class(name, job.recipe.task)
     device = "cpu"
     curves = list[dict[str, float]]()
-    if registry.MODELS[name].is_neural:
-        from seqloom.models.neural.training import pick_device
+    if wants_gpu(run, name):
+        from seqloom.models.devices import pick_device
 
-        device = pick_device(job.device).type
+        device = pick_device(job.device).type if job.device == "auto" else job.device
     checkpoint, scratch = Checkpoint(resume_folder(folder)), folder / "scratch"
     scratch.mkdir()
     with _reporting(name, curves, tracked, job.report) as report:

@@ -14,6 +14,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.callables import get_call_parameters
 
 from seqloom.settings.config import Config
+from seqloom.settings.data import GPU_DEVICES
 from seqloom.settings.errors import InputError, SeqloomError
 from seqloom.tasks import NO_TELEMETRY
 from seqloom.tasks.orchestration import wait_until_recorded
@@ -64,8 +65,10 @@ class Cluster(Workers):
 
         config: Config = arguments[0].config
         has_gpu = ray.cluster_resources().get("GPU", 0) > 0
-        if wants_gpu and config.device == "cuda" and not has_gpu:
-            raise InputError("The device is 'cuda', but the Ray cluster has no GPU. Use --device cpu, or add one.")
+        if wants_gpu and config.device in GPU_DEVICES and not has_gpu:
+            raise InputError(
+                f"The device is '{config.device}', but the Ray cluster has no GPU. Use --device cpu, or add one."
+            )
         with remote_options(num_gpus=config.processes) if wants_gpu and has_gpu else nullcontext():
             future = self.runner.submit(task, get_call_parameters(task.fn, arguments, {}))
 

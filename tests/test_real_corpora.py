@@ -2,6 +2,8 @@
 
 import lzma
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import seqloom
 from seqloom.corpus.sentences import Column, Sentences
 from seqloom.predictors.tagging import metrics
+from seqloom.settings.loading import load_config
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -108,3 +111,16 @@ def test_the_textbook_reads_as_many_characters(corpora):
 def test_forecasts_beat_repeating_the_last_value(corpora, name):
     scores = seqloom.train(corpora / name, models="window").models["window"].test
     assert all(scores[f"mse_{steps}"] < scores[f"baseline_mse_{steps}"] for steps in (1, 4, 16, 64))
+
+
+def test_the_gpu_benchmark_runs_on_a_bare_host(corpora, monkeypatch):
+    pytest.importorskip("triton")
+    pytest.importorskip("torchcrf")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    absent = "dict.fromkeys(['polars', 'pyarrow', 'pydantic', 'prefect', 'mlflow'])"
+    script = f"import runpy, sys; sys.modules |= {absent}; runpy.run_path('gpu.py', run_name='__main__')"
+    folder = Path(__file__).parents[1] / "benchmarks"
+    done = subprocess.run([sys.executable, "-c", script, corpora.resolve()], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.stdout.count(" ms |") > 20 and "goal 67" in done.stdout
+    assert load_config(folder.parent / "examples/ptb-gpu.yaml", {}).gru.layers == 2

@@ -21,7 +21,12 @@ class Posterior(NamedTuple):
 
 def posterior(scores: Scores, *, parallel: bool = True) -> Posterior:
     """Forward-backward. To learn the probability of particular transitions, pass them as edges of score 0."""
-    emissions, offsets, transitions, edges = scores
+    if scores.fused:
+        from seqloom.models.chain import on_device
+
+        log_z, by_token, *expected = (own.cpu().numpy() for own in on_device.posterior(on_device.Chain.of(scores)))
+        return Posterior(log_z, by_token, *(own.astype(np.float64) for own in expected))
+    emissions, offsets, transitions, edges, _ = scores
     log_partition = np.zeros(len(offsets) - 1)
     marginals, edge_marginals = np.empty_like(emissions), np.zeros(len(edges.tokens))
 
@@ -45,7 +50,12 @@ def posterior(scores: Scores, *, parallel: bool = True) -> Posterior:
 
 def best_paths(scores: Scores, *, parallel: bool = True) -> tuple[Ints, Floats]:
     """Viterbi: the best tag of each token (tokens,), and the score of each sentence's best path (sentences,)."""
-    emissions, offsets, transitions, edges = scores
+    if scores.fused:
+        from seqloom.models.chain import on_device
+
+        best, scored = on_device.best_paths(on_device.Chain.of(scores))
+        return best.cpu().numpy(), scored.cpu().numpy()
+    emissions, offsets, transitions, edges, _ = scores
     if len(edges.tokens):
         ranked = n_best(scores, 1)
         return ranked[0][0], ranked[1][0]
@@ -60,7 +70,7 @@ def best_paths(scores: Scores, *, parallel: bool = True) -> tuple[Ints, Floats]:
 
 def n_best(scores: Scores, count: int) -> tuple[Ints, Floats]:
     """The best paths (count, tokens) and their scores (count, sentences); -inf where a sentence has no more."""
-    emissions, offsets, transitions, edges = scores
+    emissions, offsets, transitions, edges, _ = scores
     paths = np.zeros((count, len(emissions)), np.int32)
     totals = np.full((count, len(offsets) - 1), -np.inf)
 
@@ -90,7 +100,7 @@ def path_counts(paths: Ints, offsets: Ints, tags: int) -> Floats:
 
 def path_scores(scores: Scores, paths: Ints) -> Floats:
     """The score of one given path through each sentence: (sentences,)."""
-    emissions, offsets, transitions, edges = scores
+    emissions, offsets, transitions, edges, _ = scores
     previous, lasts = previous_tags(paths, offsets, emissions.shape[1]), ragged.lasts(offsets)
     steps = emissions[np.arange(len(paths)), paths] + transitions[previous, paths]
     steps[lasts] += transitions[paths[lasts], -1]

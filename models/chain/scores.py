@@ -27,3 +27,4 @@ class Scores(NamedTuple):
     offsets: Ints  # (sentences + 1,), int64; a sentence may be empty
     transitions: Floats  # (tags + 1, tags + 1), float64; the last row is `start` and the last column `end`
     edges: Edges = NO_EDGES
+    fused: bool = False  # solve it on the GPU, with the Triton back end

@@ -57,6 +57,7 @@ class Linear:
     parameters: Floats
     barrier: Floats  # (tags + 1, tags + 1): 0, or -inf for a transition that is forbidden
     chained: bool = True  # False keeps the transitions at 0, so that each token is on its own
+    fused: bool = False  # the chain runs on the GPU
 
     @classmethod
     def blank(cls, seen: Ints, dense: Flags, barrier: Floats, functions: int = 0, chained: bool = True) -> "Linear":
@@ -110,7 +111,7 @@ class Linear:
             edges = chain.Edges(
                 firings.tokens[~alone], firings.sources[~alone], firings.targets[~alone], scores[~alone]
             )
-        return chain.Scores(emissions, offsets, self.barrier + self.transitions, edges)
+        return chain.Scores(emissions, offsets, self.barrier + self.transitions, edges, self.fused)
 
     def loss(self, examples: Examples, margin: float = 0.0, *, parallel: bool = True) -> tuple[Loss, Floats]:
         """The chain's loss, and its gradient for the parameters that follow the rows.

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqloom.models.devices import Fusable
+from seqloom.models.neural.gradients import State
 from seqloom.models.neural.layers import Gru, drop, drop_locked
 
 
@@ -68,11 +70,7 @@ class _Gru(Gru):
         return states.squeeze(1), states[-1]
 
 
-State = list[Tensor]
-"""Per layer, (anything, lanes, features)."""
-
-
-class Core(nn.Module):
+class Core(Fusable):
     def __init__(self, inputs: int, shape: CoreShape) -> None:
         super().__init__()
         self.shape = shape

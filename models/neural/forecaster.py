@@ -3,6 +3,7 @@
 It reads a history of scaled values and predicts every step up to its horizon at once, so errors do not compound.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from seqloom.models.kernels import Floats, Ints
 from seqloom.models.neural.cores import Core, CoreShape
+from seqloom.models.neural.gradients import State
 
 _SCORING_ROWS = 1024
 
@@ -39,21 +41,22 @@ class ForecastNetwork(nn.Module):
         predicted: Tensor = last + self.linear(histories - last) / self.history**0.5 + self.output(features[-1])
         return predicted
 
-    def histories(self, series: Floats, origins: Ints) -> Tensor:
+    def histories(self, series: Tensor, origins: Tensor) -> Tensor:
         """The values up to and including each origin. Before the series starts, its first value stands."""
-        rows = series[np.maximum(origins[:, None] + np.arange(1 - self.history, 1), 0)]
-        return torch.as_tensor(rows, dtype=torch.float32, device=self.linear.weight.device)
+        return series[(origins[:, None] + torch.arange(1 - self.history, 1, device=series.device)).clamp_min(0)].float()
 
     @torch.no_grad()
     def predict(self, series: Floats, origins: Ints) -> Floats:
-        parts = np.split(origins, range(_SCORING_ROWS, len(origins), _SCORING_ROWS))
-        return np.concatenate([self(self.histories(series, part)).cpu().numpy() for part in parts]).astype(np.float64)
+        values, places = (torch.tensor(own, device=self.linear.weight.device) for own in (series, origins))
+        return (
+            torch.cat([self(self.histories(values, own)) for own in places.split(_SCORING_ROWS)]).double().cpu().numpy()
+        )
 
 
-def _futures(series: Floats, origins: Ints, horizon: int, first: int = 0) -> tuple[Floats, Floats]:
-    """The values (origins, horizon) after each origin, and 1 where that is a position from `first` on."""
-    places = origins[:, None] + np.arange(1, horizon + 1)
-    return series.take(places, mode="clip"), ((places >= first) & (places < len(series))).astype(np.float64)
+def _futures(series: Tensor, origins: Tensor, horizon: int, first: int = 0) -> tuple[Tensor, Tensor]:
+    """The values (origins, horizon) after each origin, and whether that is a position from `first` on."""
+    places = origins[:, None] + torch.arange(1, horizon + 1, device=series.device)
+    return series[places.clamp_max(len(series) - 1)], (places >= first) & (places < len(series))
 
 
 @dataclass
@@ -62,6 +65,7 @@ class NextValues:
     train_points: int
     horizon: int
     batch: int
+    resident: tuple[Tensor, ...] = ()  # the series and the weights, on the device
 
     def __post_init__(self) -> None:
         """Each step's error counts relative to repeat-last-value's, and each doubling of the distance counts alike."""
@@ -69,24 +73,28 @@ class NextValues:
         baseline = np.array([np.mean((train[step:] - train[:-step]) ** 2) for step in steps])
         self.weights = 1 / (steps * np.maximum(baseline, max(0.1 * baseline[0], 1e-12)) * (1 / steps).sum())
 
-    def batches(self, rng: np.random.Generator) -> list[Ints]:
-        return np.split(rng.permutation(self.train_points - 1), range(self.batch, self.train_points - 1, self.batch))
+    def batches(self, rng: np.random.Generator, device: torch.device) -> Sequence[Tensor]:
+        """Each lane is one origin."""
+        self.resident = self.resident or tuple(
+            torch.tensor(own, dtype=torch.float32, device=device)
+            for own in (self.series[: self.train_points], self.weights)
+        )
+        return torch.split(torch.tensor(rng.permutation(self.train_points - 1), device=device)[None], self.batch, dim=1)
 
-    def split(self, batch: Ints, parts: int) -> list[Ints]:
-        return np.array_split(batch, min(parts, len(batch)))
+    def tokens(self, batch: Tensor) -> int:
+        return batch.numel()
 
-    def loss(self, network: ForecastNetwork, batch: Ints, carried: None) -> tuple[Tensor, int, None]:
-        predicted = network(network.histories(self.series, batch))
-        targets, known = _futures(self.series[: self.train_points], batch, self.horizon)
-        squares = (predicted - predicted.new_tensor(targets)) ** 2
-        return (squares * predicted.new_tensor(known * self.weights)).sum(), len(batch), None
+    def loss(self, network: ForecastNetwork, batch: Tensor, carried: State) -> tuple[Tensor, State]:
+        series, weights = self.resident
+        targets, known = _futures(series, batch[0], self.horizon)
+        return ((network(network.histories(series, batch[0])) - targets) ** 2 * (known * weights)).sum(), ()
 
     def examine(self, network: ForecastNetwork) -> tuple[float, dict[str, float]] | None:
         if len(self.series) == self.train_points:
             return None
         origins = np.arange(max(self.train_points - self.horizon, 0), len(self.series) - 1)
-        targets, known = _futures(self.series, origins, self.horizon, self.train_points)
-        loss = float(
-            (((network.predict(self.series, origins) - targets) ** 2 * known).sum(0) / known.sum(0)) @ self.weights
-        )
+        futures = _futures(torch.tensor(self.series), torch.tensor(origins), self.horizon, self.train_points)
+        targets, known = (own.numpy() for own in futures)
+        squares = (network.predict(self.series, origins) - targets) ** 2 * known
+        loss = float((squares.sum(0) / known.sum(0)) @ self.weights)
         return -loss, {"dev_loss": loss}

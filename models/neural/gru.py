@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 
-def _summed_outer(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+def summed_outer(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
     """Σ over time and batch of left ⊗ right: (directions, left features, right features)."""
     pairs = zip(left.unbind(1), right.unbind(1), strict=True)
     return torch.stack([a.to(dtype).flatten(0, 1).T @ b.to(dtype).flatten(0, 1) for a, b in pairs]).to(left.dtype)
@@ -97,9 +97,9 @@ class GruRecurrence(torch.autograd.Function):
 
         if not ctx.reset_after:
             halves = (previous, grads[..., : 2 * size]), (reset * previous, d_third)
-            return grads, totals[0], torch.cat([_summed_outer(a, b, dtype) for a, b in halves], -1), None, None
+            return grads, totals[0], torch.cat([summed_outer(a, b, dtype) for a, b in halves], -1), None, None
         grads_low = grads.to(dtype, copy=True)
-        d_weight = _summed_outer(previous, grads_low, dtype)
+        d_weight = summed_outer(previous, grads_low, dtype)
         d_bias = d_third.sum((0, 2)).unsqueeze(1)
         grads_low[..., 2 * size :] = d_candidate.mul_(d_states[1:])
         return grads_low, totals[0], d_weight, d_bias, None

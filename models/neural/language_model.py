@@ -18,7 +18,8 @@ from torch.nn import functional
 
 from seqloom.models import paging, ragged
 from seqloom.models.kernels import Floats, Ints
-from seqloom.models.neural.cores import Core, CoreShape, State
+from seqloom.models.neural.cores import Core, CoreShape
+from seqloom.models.neural.gradients import State
 from seqloom.models.neural.layers import drop_locked, dropout_mask
 from seqloom.models.neural.softmax import ClusteredSoftmax
 
@@ -93,10 +94,10 @@ class LanguageNetwork(nn.Module):
         return openings[ragged.blocks(openings, math.ceil(len(inputs) / _SCORING_LANES))[:-1]]
 
 
-class _Windowed(Sequence[Ints]):
+class _Windowed(Sequence[Tensor]):
     """Batches of which only the current window's are in memory."""
 
-    def __init__(self, counts: list[int], window: Callable[[int], list[Ints]]) -> None:
+    def __init__(self, counts: list[int], window: Callable[[int], list[Tensor]]) -> None:
         self.offsets, self.window = ragged.offsets_of(np.array(counts)), lru_cache(1)(window)
 
     def __len__(self) -> int:
@@ -125,10 +126,10 @@ class NextToken:
     sequential: bool = True
     classes: Ints | None = None  # of each id in `train`, if those are not classes already
 
-    def batches(self, rng: np.random.Generator) -> Sequence[Ints]:
+    def batches(self, rng: np.random.Generator, device: torch.device) -> Sequence[Tensor]:
         """A long text is cut into blocks, which are shuffled and then read a window at a time."""
         if len(self.train) <= WINDOW_TOKENS:
-            return self._batches(self._read(0, len(self.train)), rng)
+            return self._batches(self._read(0, len(self.train)), rng, device)
         block = WINDOW_TOKENS // _BLOCKS
         bounds = np.unique(
             [0, *(self._after_end(at, block) for at in range(block, len(self.train), block)), len(self.train)]
@@ -136,9 +137,9 @@ class NextToken:
         order = rng.permutation(len(bounds) - 1)
         windows, seed = np.array_split(order, math.ceil(len(order) / _BLOCKS)), int(rng.integers(2**63))
 
-        def window(number: int) -> list[Ints]:
+        def window(number: int) -> list[Tensor]:
             text = np.concatenate([self._read(bounds[own], bounds[own + 1]) for own in windows[number]])
-            return self._batches(text, np.random.default_rng([seed, number]))
+            return self._batches(text, np.random.default_rng([seed, number]), device)
 
         return _Windowed([self._count(int(np.diff(bounds)[own].sum())) for own in windows], window)
 
@@ -161,27 +162,26 @@ class NextToken:
         lanes, length = self._shape(tokens)
         return math.ceil(length / self.steps if self.sequential else tokens // length / lanes)
 
-    def split(self, batch: Ints, parts: int) -> list[Ints]:
-        return np.array_split(batch, min(parts, batch.shape[1]), axis=1)
-
-    def _batches(self, text: Ints, rng: np.random.Generator) -> list[Ints]:
+    def _batches(self, text: Ints, rng: np.random.Generator, device: torch.device) -> list[Tensor]:
         if self.architecture.by_sentence:
             offsets = np.unique(np.concatenate([[0], np.flatnonzero(text == self.architecture.end) + 1, [len(text)]]))
             text = text[ragged.take_rows(offsets, rng.permutation(len(offsets) - 1))[0]]
         # The text is a ring, cut at a new place each epoch. Pieces overlap by the one token that is only read.
         lanes, length = self._shape(len(text))
         ring = np.resize(np.roll(text, rng.integers(len(text))), len(text) // length * length + 1)
-        pieces = np.lib.stride_tricks.sliding_window_view(ring, length + 1)[::length]
+        pieces = torch.from_numpy(ring).to(device).unfold(0, length + 1, length)
         if self.sequential:
             return [pieces.T[time : time + self.steps + 1] for time in range(0, length, self.steps)]
-        return [own.T for own in np.split(rng.permutation(pieces), range(lanes, len(pieces), lanes))]
+        return [own.T for own in pieces[torch.from_numpy(rng.permutation(len(pieces))).to(device)].split(lanes)]
 
-    def loss(self, network: LanguageNetwork, batch: Ints, carried: State | None) -> tuple[Tensor, int, State | None]:
-        text = torch.from_numpy(batch.astype(np.int64, order="C")).to(network.softmax.weight.device)
+    def tokens(self, batch: Tensor) -> int:
+        return batch[1:].numel()
+
+    def loss(self, network: LanguageNetwork, batch: Tensor, carried: State) -> tuple[Tensor, State]:
+        text = batch.contiguous().long()
         features, state = network(text[:-1], carried)
         loss = network.softmax.loss(features.flatten(0, 1), text[1:].flatten())
-        tokens = text[1:].numel()
-        return loss - tokens * self.log_shares[0], tokens, state if self.sequential else None
+        return loss - self.tokens(batch) * self.log_shares[0], state if self.sequential else ()
 
     def examine(self, network: LanguageNetwork) -> tuple[float, dict[str, float]] | None:
         """In stream context each lane starts afresh, so this estimate runs slightly above the exact perplexity."""

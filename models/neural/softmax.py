@@ -4,7 +4,7 @@ The head holds the commonest classes and one entry per cluster of rarer ones: P(
 Most tokens touch the head alone, so the cost per token barely grows with the vocabulary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seqloom.models import devices
+
 _HEAD, _WIDEST_CLUSTER = 1024, 4096
+_IGNORED = -100  # as a column, by `cross_entropy`
+Part = tuple[Tensor | slice, slice, Tensor]
 
 
 def cluster_bounds(classes: int) -> list[int]:
@@ -23,7 +27,7 @@ def cluster_bounds(classes: int) -> list[int]:
     return [*(bound for bound in bounds if bound + _HEAD // 2 < classes), classes]
 
 
-class ClusteredSoftmax(nn.Module):
+class ClusteredSoftmax(devices.Fusable):
     """`weight` has a row per cluster, then a row per class."""
 
     edges: Tensor
@@ -42,12 +46,16 @@ class ClusteredSoftmax(nn.Module):
         parts = [torch.cat([*(tail.sum(0, keepdim=True) for tail in tails), head]), *tails]
         self.bias.copy_(torch.cat([(part / part.mean()).log() for part in parts]))
 
-    def parts(self, targets: Tensor) -> Iterator[tuple[Tensor | slice, slice, Tensor]]:
+    def parts(self, targets: Tensor) -> Iterator[Part]:
         """The softmaxes that these targets need: which tokens, which rows of `weight`, and the column to pick."""
         cluster = torch.bucketize(targets, self.edges, right=True)
         in_head = torch.where(cluster == 0, targets + self.clusters, cluster - 1)
         yield slice(None), slice(0, self.clusters + self.bounds[0]), in_head
-        if self.clusters:
+        if devices.is_remote(targets):  # counting each cluster's tokens would stall the host, so all take part
+            for number, (first, last) in enumerate(pairwise(self.bounds), 1):
+                columns = (targets - first).where(cluster == number, _IGNORED)
+                yield slice(None), slice(self.clusters + first, self.clusters + last), columns
+        elif self.clusters:
             members = cluster.argsort(stable=True).split(cluster.bincount(minlength=len(self.bounds)).tolist())
             for tokens, (first, last) in zip(members[1:], pairwise(self.bounds), strict=True):
                 if len(tokens):
@@ -80,28 +88,41 @@ class _FusedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, softmax: ClusteredSoftmax
     ) -> Tensor:
-        device = hidden.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        ctx.grads = d_hidden, d_weight, d_bias = tuple(map(torch.zeros_like, (hidden, weight, bias)))
-        loss, low = weight.new_zeros(()), hidden.to(dtype)
-        with torch.autocast(device, enabled=False):
-            for tokens, rows, columns in softmax.parts(targets):
-                inputs = _pad_rows(low[tokens])
-                vectors = weight[rows].to(dtype)
-                picked = columns[:, None]
-                errors = functional.linear(inputs, vectors, bias[rows].to(dtype)).softmax(-1)
-                errors[len(picked) :] = 0
-                hits = errors.gather(1, picked)
-                loss -= hits.to(loss.dtype).clamp_min(1e-30).log().sum()
-                errors.scatter_(1, picked, hits - 1)  # d loss / d logits = P - one-hot
-                d_hidden[tokens] += (errors @ vectors)[: len(picked)]
-                d_weight[rows], d_bias[rows] = errors.T @ inputs, errors.sum(0)
+        low = hidden.to(devices.product_dtype(weight))
+        with torch.autocast(hidden.device.type, enabled=False):
+            if softmax.fused:
+                from seqloom.models.neural import fused_softmax
+
+                loss, ctx.grads = fused_softmax.loss_and_gradients(low, weight, bias, targets, softmax.edges)
+            else:
+                loss, ctx.grads = _loss_and_gradients(low, weight, bias, softmax.parts(targets))
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         grads, ctx.grads = ctx.grads, None
         return *(grad.mul_(upstream) for grad in grads), None, None
+
+
+def _loss_and_gradients(
+    hidden: Tensor, weight: Tensor, bias: Tensor, parts: Iterator[Part]
+) -> tuple[Tensor, Sequence[Tensor]]:
+    """The products are in the type of `hidden`."""
+    d_hidden, d_weight, d_bias = (torch.zeros_like(own, dtype=weight.dtype) for own in (hidden, weight, bias))
+    loss = weight.new_zeros(())
+    for tokens, rows, columns in parts:
+        inputs, vectors = _pad_rows(hidden[tokens]), weight[rows].to(hidden.dtype)
+        picked, ignored = columns[:, None].clamp_min(0), columns[:, None] == _IGNORED
+        errors = functional.linear(inputs, vectors, bias[rows].to(hidden.dtype)).softmax(-1)
+        errors[len(picked) :].zero_()
+        hits = errors.gather(1, picked).masked_fill_(ignored, 1)
+        loss -= hits.to(loss.dtype).clamp_min(1e-30).log().sum()
+        errors.scatter_(1, picked, hits - 1)  # d loss / d logits = P - one-hot
+        if devices.is_remote(columns):
+            errors[: len(picked)].masked_fill_(ignored, 0)
+        d_hidden[tokens] += (errors @ vectors)[: len(picked)]
+        d_weight[rows], d_bias[rows] = errors.T @ inputs, errors.sum(0)
+    return loss, (d_hidden, d_weight, d_bias)
 
 
 def _pad_rows(matrix: Tensor) -> Tensor:

@@ -1,46 +1,50 @@
 """The processes that train one network together. Under `torchrun` each takes a share of every batch."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
-Loss = Callable[[Any, Any], tuple[Tensor, int, Any]]  # of a batch and the carried state
 
+class _Aliases(nn.Module):
+    """The network's weights, for DistributedDataParallel to reduce finished gradients into.
 
-class _Objective(nn.Module):
-    def __init__(self, network: nn.Module, loss: Loss) -> None:
+    The network itself stays outside, so that a process can replay a CUDA graph, or start again after running out of
+    memory, without leaving the others halfway through a reduction.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
         super().__init__()
-        self.network, self.loss = network, loss
+        self.weights = nn.ParameterList(own.detach() for own in parameters)
 
-    def forward(self, batch: Any, carried: Any) -> tuple[Tensor, int, Any]:
-        return self.loss(batch, carried)
+    def forward(self, size: int) -> list[Tensor]:
+        return [own * size for own in self.weights]  # the team's mean of these gradients is then a sum
 
 
 class Team:
     """A lone process is a team of one, for which nothing is sent."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ and not distributed.is_initialized():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if parameters[0].is_cuda else "gloo")
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank, self.size = (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
+        if self.size > 1:
+            self.reducer = nn.parallel.DistributedDataParallel(_Aliases(parameters))
 
-    def synchronized(self, network: nn.Module, loss: Loss) -> Loss:
-        """Its backward pass averages the gradients over the team."""
-        if self.size == 1:
-            return loss
-        return nn.parallel.DistributedDataParallel(
-            _Objective(network, loss), broadcast_buffers=False, find_unused_parameters=True
-        )
+    def share(self, batch: Tensor) -> Tensor:
+        """This process's lanes, which may be none."""
+        return batch.tensor_split(self.size, dim=1)[self.rank]
 
-    def total(self, loss: Tensor, tokens: int) -> tuple[Tensor, int]:
+    def summed(self, loss: Tensor, gradients: Sequence[Tensor]) -> tuple[Tensor, Sequence[Any]]:
         if self.size == 1:
-            return loss, tokens
-        distributed.all_reduce(sums := torch.tensor([loss.item(), tokens], dtype=torch.float64))
-        return sums[0].to(loss), int(sums[1])
+            return loss, gradients
+        self.reducer.zero_grad()
+        torch.autograd.backward(self.reducer(self.size), list(gradients))
+        distributed.all_reduce(loss)
+        return loss, [own.grad for own in self.reducer.parameters()]
 
     def any(self, flag: bool) -> bool:
         if self.size == 1:

@@ -2,9 +2,7 @@
 
 import copy
 import math
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqloom.models import devices
 from seqloom.models.neural.checkpoints import Saver
-from seqloom.models.neural.team import Loss, Team
+from seqloom.models.neural.gradients import Gradients, State
+from seqloom.models.neural.team import Team
 from seqloom.models.progress import Checkpoint, Progress, Report, silent
-from seqloom.settings.errors import InputError, SeqloomError
+from seqloom.settings.errors import SeqloomError
 
 Network = TypeVar("Network", bound=nn.Module)
 Trained = TypeVar("Trained", bound=nn.Module, contravariant=True)
@@ -31,14 +31,17 @@ _AVERAGE_SPAN = 0.1  # the moving average looks back over about this share of th
 class Course(Protocol[Trained]):
     """What a network is to learn."""
 
-    def batches(self, rng: np.random.Generator) -> Sequence[Any]:
-        """One epoch. It depends on `rng` alone, so any position in it can be found again."""
+    def batches(self, rng: np.random.Generator, device: torch.device) -> Sequence[Tensor]:
+        """One epoch of (steps, lanes), on the device. It depends on `rng` alone, so any place in it can be found again.
 
-    def split(self, batch: Any, parts: int) -> Sequence[Any]:
-        """Shares of a batch for several processes: at most `parts`, and none empty."""
+        Lanes are independent, so a batch can be shared among processes, or cut into micro-batches.
+        """
 
-    def loss(self, network: Trained, batch: Any, carried: Any) -> tuple[Tensor, int, Any]:
-        """The summed loss, the number of tokens, and the detached state that the next batch goes on from."""
+    def tokens(self, batch: Tensor) -> Tensor | int:
+        """What the batch's loss is a sum over."""
+
+    def loss(self, network: Trained, batch: Tensor, carried: State) -> tuple[Tensor, State]:
+        """The summed loss, and the next state. On a GPU, no shape may depend on a value."""
 
     def examine(self, network: Trained) -> tuple[float, dict[str, float]] | None:
         """A dev score to maximize and the metrics to report, or None without dev data."""
@@ -73,12 +76,12 @@ class TrainingState(Generic[Network]):
     epoch: int = 0
     batch: int = 0
     steps: int = 0
-    carried: Any = None
+    carried: State = ()
     best_score: float = -math.inf
     best_epoch: int = 0
     best_weights: dict[str, Tensor] | None = None
     loss: Tensor | float = 0.0  # summed over this epoch's tokens so far
-    tokens: int = 0
+    tokens: Tensor | int = 0
     history: list[dict[str, float]] = field(default_factory=list)  # each finished epoch's metrics
 
     def dump(self) -> dict[str, Any]:
@@ -87,24 +90,6 @@ class TrainingState(Generic[Network]):
     def restore(self, saved: dict[str, Any]) -> None:
         for name, own in saved.items():
             getattr(self, name).load_state_dict(own) if name in _MODULES else setattr(self, name, own)
-
-
-def pick_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("The device is 'cuda', but torch finds no GPU. Use --device cpu, or a CUDA build of torch.")
-    if name == "cpu" or not torch.cuda.is_available():
-        return torch.device("cpu")
-    if "LOCAL_RANK" in os.environ:  # under torchrun, each process has a card of its own
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    return torch.device("cuda")
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch without disturbing the caller's own random numbers."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
 
 
 def train(
@@ -120,12 +105,13 @@ def train(
         for is_bias, decay in ((False, schedule.weight_decay), (True, 0.0))
     ]
     optimizer = (
-        torch.optim.SGD(groups)
+        torch.optim.SGD(groups, fused=True)
         if schedule.optimizer == "sgd"
         else torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     )
     state = TrainingState(network, copy.deepcopy(network) if schedule.average else network, optimizer)
-    team = Team(device := next(network.parameters()).device)
+    parameters = list(network.parameters())
+    team, device = Team(parameters), parameters[0].device
     if team.rank:  # the same network, but other dropout masks
         torch.manual_seed(schedule.seed + (team.rank << 32))
     saver = Saver(checkpoint, device, team) if checkpoint else None
@@ -139,13 +125,15 @@ def train(
             saver.save_if_due(state.dump)
         return team.any(bool(report(step)))
 
-    loss_of = team.synchronized(network, partial(course.loss, network))
+    low_precision = schedule.precision == "auto" and devices.has_bfloat16(device)
+    replays = devices.is_remote(parameters[0]) and devices.is_fused(network)
+    gradients = Gradients(parameters, partial(course.loss, network), low_precision, replays)
     stopped = False
     while state.epoch < schedule.epochs and not stopped:
-        stopped = _run_epoch(state, course, schedule, after_batch, team, loss_of)
-        loss = float(state.loss) / state.tokens
+        stopped = _run_epoch(state, course, schedule, after_batch, team, gradients)
+        loss = float(state.loss / state.tokens)
         state.epoch += 1
-        state.batch, state.carried, state.loss, state.tokens = 0, None, 0.0, 0
+        state.batch, state.carried, state.loss, state.tokens = 0, (), 0.0, 0
         with torch.no_grad():
             score, metrics = course.examine(state.averaged.eval()) or (state.epoch, {})
         if score > state.best_score:
@@ -165,27 +153,19 @@ def _run_epoch(
     schedule: Schedule,
     report: Report,
     team: Team,
-    loss_of: Loss,
+    gradients_of: Gradients,
 ) -> bool:
     """Returns whether `report` asked to stop."""
     parameters = list(state.network.train().parameters())
-    device = parameters[0].device
-    low_precision = schedule.precision == "auto" and _has_bfloat16(device)
-    batches = course.batches(np.random.default_rng([schedule.seed, state.epoch]))
-    stopped = False
+    batches = course.batches(np.random.default_rng([schedule.seed, state.epoch]), parameters[0].device)
+    # The device copies the loss here when it gets to it, so the host sees a divergence soon without waiting.
+    recent_loss, stopped = torch.zeros((), pin_memory=parameters[0].is_cuda), False
     while state.batch < len(batches) and not stopped:
         done = (state.epoch + (state.batch + 1) / len(batches)) / schedule.epochs
-        for group in state.optimizer.param_groups:
-            group["lr"] = schedule.rate(done)
-        shares = course.split(batches[state.batch], team.size) if team.size > 1 else [batches[state.batch]]
-        weight = int(team.rank < len(shares))  # a process without a share still joins in the backward pass
-        with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
-            own, tokens, state.carried = loss_of(shares[team.rank * weight], state.carried)
-        loss, tokens = team.total(own.detach() * weight, tokens * weight)
-        state.optimizer.zero_grad()
-        (own * (weight * team.size) / tokens).backward()
-        nn.utils.clip_grad_norm_(parameters, schedule.clip, foreach=True)
-        state.optimizer.step()
+        batch = batches[state.batch]
+        own, gradients, state.carried = gradients_of(team.share(batch), state.carried)
+        (loss, gradients), tokens = team.summed(own, gradients), course.tokens(batch)
+        _update(state.optimizer, parameters, gradients, tokens, schedule.clip, schedule.rate(done))
         state.batch = state.batch + 1
         state.steps = state.steps + 1
         state.loss = state.loss + loss
@@ -194,13 +174,28 @@ def _run_epoch(
             with torch.no_grad():
                 for mean, current in zip(state.averaged.parameters(), parameters, strict=True):
                     mean.lerp_(current, min(1.0, _AVERAGE_EVERY / (_AVERAGE_SPAN * state.steps)))
+        if team.any(not math.isfinite(recent_loss.copy_(state.loss, non_blocking=True))):
+            break
         stopped = bool(report(Progress(done, state.epoch)))
     if not (math.isfinite(state.loss) and all(parameter.sum().isfinite() for parameter in parameters)):
         raise SeqloomError(f"Training diverged in epoch {state.epoch + 1}. Lower the model's learning_rate.")
     return stopped
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+def _update(
+    optimizer: torch.optim.Optimizer,
+    parameters: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    tokens: Tensor | int,
+    clip: float,
+    rate: float,
+) -> None:
+    """One scaling of the summed gradients both takes their mean over the tokens and clips its norm."""
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
+    divisor = (nn.utils.get_total_norm(gradients, foreach=True) / clip).clamp_min(tokens)
+    nn.utils.clip_grads_with_norm_(parameters, 1.0, divisor, foreach=True)
+    for group in optimizer.param_groups:
+        group["lr"] = rate
+    optimizer.step()
+    optimizer.zero_grad()

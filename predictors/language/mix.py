@@ -124,6 +124,10 @@ class Mix(LanguageModel[MixSettings]):
             )
         )
 
+    def use_device(self, device: str) -> None:
+        for model in self.components:
+            model.use_device(device)
+
     def limit_memory(self, size: int) -> None:
         for model in self.components:
             model.limit_memory(size // len(self.components))

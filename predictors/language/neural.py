@@ -7,13 +7,12 @@ import numpy as np
 import torch
 
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID
-from seqloom.models import paging
+from seqloom.models import devices, paging
 from seqloom.models.kernels import Floats, Ints
-from seqloom.models.neural import cores
+from seqloom.models.neural import cores, gradients
 from seqloom.models.neural.language_model import Architecture, LanguageNetwork, NextToken
 from seqloom.models.neural.shortlist import Shortlist, make_shortlist
 from seqloom.models.neural.softmax import cluster_bounds
-from seqloom.models.neural.training import pick_device
 from seqloom.models.progress import Progress
 from seqloom.predictors import neural
 from seqloom.predictors.base import Job
@@ -22,7 +21,7 @@ from seqloom.predictors.saved import Bundle
 from seqloom.settings.networks import GruSettings, NetworkSettings, RnnSettings, WindowSettings
 
 OwnSettings = TypeVar("OwnSettings", bound=NetworkSettings)
-State = tuple[int, cores.State | None]
+State = tuple[int, gradients.State | None]
 """The last class, which the network has yet to read, and its state before that."""
 
 
@@ -35,7 +34,8 @@ class NeuralLanguageModel(LanguageModel[OwnSettings]):
         self.shortlist = classes, log_shares = make_shortlist(counts, settings.shortlist, UNKNOWN_ID, END_ID)
         class_counts = np.bincount(classes, counts)
         chosen = neural.choose(
-            self, _sized_to(len(train), len(class_counts), settings.hidden, pick_device(job.device).type == "cuda")
+            self,
+            _sized_to(len(train), len(class_counts), settings.hidden, devices.pick_device(job.device).type == "cuda"),
         )
         core, by_sentence = neural.core_shape(self.name, chosen), self.recipe.context == "sentence"
         architecture = Architecture(
@@ -80,9 +80,13 @@ class NeuralLanguageModel(LanguageModel[OwnSettings]):
     @torch.no_grad()
     def next_log_probs(self, state: State | None) -> Floats:
         last, hidden = state or (self.network.architecture.end, None)
-        features, _ = self.network(torch.tensor([[last]]), hidden)
-        by_class: Floats = self.network.softmax.distribution(features[0, 0]).numpy()
+        features, _ = self.network(torch.tensor([[last]], device=self.network.softmax.weight.device), hidden)
+        by_class: Floats = self.network.softmax.distribution(features[0, 0]).cpu().numpy()
         return by_class[self.shortlist.classes] + self.shortlist.log_shares
+
+    def use_device(self, device: str) -> None:
+        super().use_device(device)
+        devices.place(self.network, device)
 
     def _pack(self) -> Bundle:
         arrays = neural.weights_of(self.network) | self.shortlist._asdict()

@@ -43,7 +43,7 @@ def assess(tagger: "Tagger[Any]", gold: Sentences) -> Evaluation:
 
 
 def _best_labels(tagger: "Tagger[Any]", units: Sentences) -> Column:
-    return tagger.tagset.decode(chain.best_paths(tagger.scores(units))[0])
+    return tagger.tagset.decode(chain.best_paths(tagger.scores(units)._replace(fused=tagger.fused))[0])
 
 
 def _from_raw_text(tagger: "Tagger[Any]", gold: Sentences) -> dict[str, float]:

@@ -90,7 +90,10 @@ class Tagger(Predictor[OwnSettings], Cutting):
             raise InputError(f"{cause} Check --label-column.")
         if job.recipe.tokenizer == "learned" and not (job.cutter or model.segments):
             model.cutter = Cutter.learn(Job(job.recipe, job.train, seed=job.seed))
-        model._learn(Lesson(model.tagset, train, model.units_of(job.dev) if job.dev else None), job)
+        model._learn(
+            Lesson(model.tagset, train, model.units_of(job.dev) if job.dev else None, job.device == "triton"),
+            job,
+        )
         return model
 
     def _learn_tagset(self, train: Sentences, job: Job) -> TagSet:
@@ -191,7 +194,7 @@ class Tagger(Predictor[OwnSettings], Cutting):
         return Batch(written, self._normalized(written), np.arange(len(written) + 1), allowed, raw)
 
     def _decode(self, batch: Batch) -> Decoding:
-        return Decoding(batch, self.scores(batch.units), self.tagset, self.segments)
+        return Decoding(batch, self.scores(batch.units)._replace(fused=self.fused), self.tagset, self.segments)
 
     def cut(self, characters: Characters, bonds: Bonds) -> Cuts:
         if self.segments:

@@ -8,7 +8,7 @@ import torch
 
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.vectors import read_vectors
-from seqloom.models import chain
+from seqloom.models import chain, devices
 from seqloom.models.kernels import Floats
 from seqloom.models.neural.tagger import Architecture, Labelling, TaggerNetwork
 from seqloom.models.progress import silent
@@ -60,7 +60,7 @@ class BigruCrf(Tagger[BigruCrfSettings]):
         batch_tokens = settings.batch_tokens or min(
             max(512, 16 * train.tokens // len(train)), max(train.tokens // 16, 16)
         )
-        course = Labelling(self.encoder.encode(train), lesson.gold, hiding, batch_tokens, dev)
+        course = Labelling(self.encoder.encode(train), lesson.gold, hiding, batch_tokens, dev, job.device == "triton")
         epochs = settings.epochs or int(np.clip(_TOKENS_TO_READ // train.tokens, 3, 25))
         self.network, self.tuned["epochs"] = neural.train_network(build, course, settings, epochs, job)
         self._mix(lesson, job)
@@ -104,6 +104,10 @@ class BigruCrf(Tagger[BigruCrfSettings]):
     def scores(self, units: Sentences) -> chain.Scores:
         sparse = [self.sparse.scores(units)] if self.sparse else []
         return self._mixed([self.network.scores(self.encoder.encode(units)), *sparse], self.shares)
+
+    def use_device(self, device: str) -> None:
+        super().use_device(device)
+        devices.place(self.network, device)
 
     def _pack(self) -> Bundle:
         facts = {"architecture": asdict(self.network.architecture), "shares": self.shares}

@@ -80,7 +80,9 @@ class Crf(Tagger[LinearSettings]):
             )
         train, self.features.lexicon = self._observe(lesson.train), lexicon
         dev = lesson.dev and self._observe(lesson.dev)
-        fit = Fit(self.settings, self.tagset.barrier, job.report, self.chained, len(self.functions), job.seed)
+        fit = Fit(
+            self.settings, self.tagset.barrier, job.report, self.chained, len(self.functions), job.seed, lesson.fused
+        )
         self.sparse = fit.run(
             self.features.templates, train, lesson.gold, (dev, lesson.examine) if dev else None, inherited
         )

@@ -10,7 +10,7 @@ from seqloom.corpus.sentences import Column, Sentences
 from seqloom.models import ragged
 from seqloom.models.kernels import Ints
 from seqloom.models.keys import KeyIndex
-from seqloom.models.neural.tagger import UNKNOWN, WINDOW, Encoded
+from seqloom.models.neural.tagger import LONGEST_SPELLING, UNKNOWN, WINDOW, Encoded
 from seqloom.predictors.saved import Bundle
 from seqloom.predictors.tagging.features import Features, are_characters, grams
 from seqloom.predictors.tagging.sparse import Observed, attributes_of, count_attributes
@@ -18,7 +18,7 @@ from seqloom.predictors.tagging.sparse import Observed, attributes_of, count_att
 _WORD_INPUTS = ["lower[0]", "suffix3[0]", "short_shape[0]"]
 _CHARACTER_INPUTS = ["lower[0]", "shape[0]", *grams("lower", 2, -1, 1)]
 _EDGE = 1  # the character beyond either end of a word
-_ENDS = 12  # characters read at each end of a long word
+_ENDS = LONGEST_SPELLING // 2  # characters read at each end of a long word
 
 
 def input_templates(train: Sentences, columns: list[str]) -> list[str]:
@@ -54,7 +54,7 @@ class Encoder:
     def _rows(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.vector_words, 1)}
 
-    def encode(self, units: Sentences) -> Encoded:
+    def encode(self, units: Sentences) -> Encoded[Ints]:
         observed, words = Observed(self.features.columns(units), units.offsets), units.words.values
         attributes = attributes_of(self.features.templates, observed, self.index.find) + 1
         spellings = [(word if len(word) <= 2 * _ENDS else word[:_ENDS] + word[-_ENDS:]) or " " for word in words]

@@ -57,7 +57,7 @@ class Hmm(Tagger[HmmSettings]):
     def _reestimate(self, unlabelled: Sentences, prior: Counts, lesson: Lesson, job: Job) -> None:
         """Baum-Welch. Likelihood always rises and accuracy need not, so dev decides how many rounds count."""
         symbols, settings = self.symbols.encode(unlabelled), self.settings
-        rounds = baum_welch(self.model, symbols, unlabelled.offsets, prior, settings.unlabelled_weight)
+        rounds = baum_welch(self.model, symbols, unlabelled.offsets, prior, settings.unlabelled_weight, lesson.fused)
         best = (lesson.examine(self.scores(lesson.dev))[0] if lesson.dev else 0), 0, self.model
         for number, (self.model, log_likelihood) in enumerate(islice(rounds, settings.iterations), 1):
             score, metrics = lesson.examine(self.scores(lesson.dev)) if lesson.dev else (number, {})

@@ -26,6 +26,7 @@ class Lesson:
     tagset: TagSet
     train: Sentences  # in random order
     dev: Sentences | None
+    fused: bool = False  # the chain runs on the GPU
 
     def _complete(self, sentences: Sentences) -> Flags:
         """Whether each sentence has a label of the tag set on every token."""
@@ -64,7 +65,7 @@ class Lesson:
     def examine(self, scores: chain.Scores) -> tuple[float, dict[str, float]]:
         """The headline score on dev, and the same as a metric."""
         assert self.dev is not None and self.dev.labels is not None
-        predicted = self.tagset.decode(chain.best_paths(scores)[0])
+        predicted = self.tagset.decode(chain.best_paths(scores._replace(fused=self.fused))[0])
         as_spans = bool(self.tagset.scheme)
         score = metrics.compare(self.dev.labels, predicted, self.dev.offsets, as_spans).scores()["f1"]
         return score, {f"dev_{metrics.headline_of(as_spans)}": score}
@@ -81,7 +82,9 @@ class Lesson:
 
         def loss(factor: float) -> float:
             edges = scores.edges._replace(scores=scores.edges.scores * factor)
-            scaled = chain.Scores(scores.emissions * factor, scores.offsets, scores.transitions * factor, edges)
+            scaled = chain.Scores(
+                scores.emissions * factor, scores.offsets, scores.transitions * factor, edges, self.fused
+            )
             return float((chain.posterior(scaled).log_partition - factor * gold)[usable].sum())
 
         factor, least = 1.0, loss(1.0)

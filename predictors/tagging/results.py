@@ -145,7 +145,7 @@ class Decoding:
         return own.tolist()  # type: ignore[no-any-return]
 
     def n_best(self, row: int, count: int) -> list[Path]:
-        (emissions, offsets, transitions, edges), (first, last) = self.scores, self.batch.bounds[row : row + 2]
+        (emissions, offsets, transitions, edges, _), (first, last) = self.scores, self.batch.bounds[row : row + 2]
         offsets = offsets[self.batch.inputs[row] : self.batch.inputs[row + 1] + 1] - first
         own = slice(*np.searchsorted(edges.tokens, [first, last]))
         edges = chain.Edges(edges.tokens[own] - first, edges.sources[own], edges.targets[own], edges.scores[own])

@@ -1,7 +1,7 @@
 """Templates, their attributes and the weights of those: the scorer inside `maxent`, `crf` and the cutter."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -116,6 +116,7 @@ class Fit:
     chained: bool = True
     functions: int = 0
     seed: int = 0
+    fused: bool = False
     epochs: int = 0  # after `run`: the pass whose weights were kept
 
     def run(
@@ -130,7 +131,9 @@ class Fit:
         examples = Examples(attributes_of(templates, train, index.add), train.offsets, gold, train.firings)
         counts = count_attributes(examples.attributes, len(index))
         model = SparseModel(templates, index, self._first_weights(examples, counts, inherited))
-        parameters = self._optimize(model.linear, examples, counts, dev and (model.examples(dev[0]), dev[1]))
+        parameters = self._optimize(
+            replace(model.linear, fused=self.fused), examples, counts, dev and (model.examples(dev[0]), dev[1])
+        )
         pruned, kept = model.linear.having(parameters).pruned(
             0.0 if self.settings.uses_lbfgs else self.settings.prune, counts
         )

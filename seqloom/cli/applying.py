@@ -22,6 +22,7 @@ def _load(path: str, typed: dict[str, Any], task: str | None = None) -> Any:
         locate(path),
         tokenizer and locate(tokenizer),
         typed.pop("memory", None),
+        typed.pop("device", None),
     )
 
 
@@ -43,6 +44,7 @@ def _for_terminal(text: str) -> str:
 @click.argument("model")
 @click.argument("source", nargs=-1, required=True)
 @options.memory()
+@options.device()
 @options.reading()
 @options.as_json()
 def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -> None:
@@ -88,6 +90,7 @@ def evaluate(model: str, source: tuple[str, ...], as_json: bool, **typed: Any) -
 @click.option("--marginals", is_flag=True, help="Add the probability of every label at every token.")
 @click.option("--n-best", type=click.IntRange(0, 1000), default=0, metavar="N", help="Add the N likeliest taggings.")
 @click.option("--uncertain-first", is_flag=True, help="List the least certain inputs first, for labelling.")
+@options.device()
 @options.reading("Keep the labels in this column, and predict only those that are _ or ?.")
 def tag(
     model: str,
@@ -121,6 +124,7 @@ def tag(
 @click.argument("file", default="-")
 @click.option("--per-token", is_flag=True, help="Add each token with its log-probability.")
 @options.memory()
+@options.device()
 @options.reading()
 def score(model: str, file: str, per_token: bool, **typed: Any) -> None:
     """Give each line a log-probability and a perplexity.

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 )
 @click.option("--name", metavar="NAME", help="Register the best model under this name. It also names the experiment.")
 @options.configured()
-@click.option("--device", metavar="auto|cpu|cuda", help="Where neural models train. auto takes a GPU if there is one.")
+@options.device("Where models train. Default: auto, which takes a GPU for networks if there is one.")
 @options.memory()
 @click.option("--force", is_flag=True, help="Recompute every stage, stored or not.")
 @options.reading()

@@ -58,6 +58,10 @@ def memory() -> Callable[[Command], Command]:
     return click.option("--memory", metavar="SIZE", help="The most memory to take, such as 2GB.")
 
 
+def device(help: str = "Where the model runs. Default: cpu.") -> Callable[[Command], Command]:
+    return click.option("--device", metavar="auto|cpu|cuda|triton", help=help)
+
+
 def as_json() -> Callable[[Command], Command]:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

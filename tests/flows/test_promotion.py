@@ -15,6 +15,13 @@ def outcome(result):
     return result.promotion.version, result.promotion.promoted, result.promotion.champion
 
 
+def test_a_diverged_network_registers_nothing(toy, file, command):
+    reckless = ["--set", "gru.learning_rate=1e38", "--set", "gru.hidden=4", "--models", "gru", "--name", "diverged"]
+    failed = command("train", file("\n".join(toy.lines)), *reckless)
+    assert failed.exit_code and "Training diverged in epoch 1" in failed.stderr
+    assert not connection.connect().search_model_versions("name = 'diverged'")
+
+
 def test_only_a_clearly_better_model_becomes_champion_and_a_rollback_holds(lesson, tmp_path, command):
     dev = lesson(tmp_path / "dev.conll", range(400), 100, seed=9)
 

@@ -72,7 +72,7 @@ def test_batches_are_runs_of_the_text(sequential):
     course = NextToken(
         np.arange(600), None, (0, 0), Architecture(CoreShape("gru", 1), [600], 0, False), 5, 20, sequential
     )
-    batches = course.batches(np.random.default_rng(0))
+    batches = course.batches(np.random.default_rng(0), torch.device("cpu"))
     assert all(batch.shape == (6, 4) and (np.diff(batch, axis=0) % 600 == 1).all() for batch in batches)
     assert sorted(np.concatenate([batch[1:].ravel() for batch in batches])) == list(range(600))
     assert (batches[0][-1] == batches[1][0]).all() == sequential
@@ -114,11 +114,14 @@ class Climb:
     def __init__(self, loss=lambda weight: -weight):
         self.seen, self._loss = [], loss
 
-    def batches(self, rng):
-        return [None]
+    def batches(self, rng, device):
+        return [torch.zeros(1, 1)]
+
+    def tokens(self, batch):
+        return 1
 
     def loss(self, network, batch, carried):
-        return self._loss(network.weight.sum()), 1, None
+        return self._loss(network.weight.sum()), ()
 
     def examine(self, network):
         self.seen.append(network.weight.item())

@@ -66,8 +66,10 @@ def test_a_long_text_is_shuffled_across_its_length_and_read_once(monkeypatch, se
     text[9::10] = 0
     architecture = language_model.Architecture(CoreShape("gru", 4), [20_001], 0, by_sentence)
     course = language_model.NextToken(text, None, (0, 0), architecture, 8, 32, sequential)
-    batches = course.batches(np.random.default_rng(0))
+    batches = course.batches(np.random.default_rng(0), "cpu")
     words = np.concatenate([batch[1:].ravel() for batch in batches])
     words = words[words > 0]
     assert len(set(words)) == len(words) > 0.995 * 18_000 and np.ptp(words[:2000]) > 15_000
-    np.testing.assert_array_equal(course.batches(np.random.default_rng(0))[len(batches) - 9], batches[len(batches) - 9])
+    np.testing.assert_array_equal(
+        course.batches(np.random.default_rng(0), "cpu")[len(batches) - 9], batches[len(batches) - 9]
+    )
