@@ -1,54 +1,20 @@
-"""Every model by name. Classes are imported on first use, so that only neural models cost the import of torch."""
+"""Finds and loads models. Classes are imported on first use, so that only neural models cost the import of torch."""
 
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from seqloom.settings.data import RULES
 from seqloom.settings.errors import InputError
 from seqloom.settings.memory import MemoryLimit, working_bytes
+from seqloom.settings.models import MODELS as MODELS
 
 if TYPE_CHECKING:
     from seqloom.predictors.base import Predictor
     from seqloom.predictors.saved import Bundle
 
-
-class Entry(NamedTuple):
-    classes: dict[str, str]  # by task
-    is_neural: bool = False
-    version: int = 1  # raise it when the same data and settings would give another model
-    is_trainable: bool = True
-
-    @property
-    def tasks(self) -> tuple[str, ...]:
-        return tuple(self.classes) if self.is_trainable else ()
-
-
-def _tagger(location: str) -> dict[str, str]:
-    return dict.fromkeys(("tag", "segment"), f"tagging.{location}")
-
-
-def _network(name: str) -> dict[str, str]:
-    return {"lm": f"language.neural:{name}", "forecast": f"forecasting:{name}Forecaster"}
-
-
-MODELS = {
-    "laplace": Entry({"lm": "language.laplace:Laplace"}),
-    "kneser-ney": Entry({"lm": "language.backoff:KneserNey"}),
-    "window": Entry(_network("Window"), is_neural=True, version=2),
-    "rnn": Entry(_network("Rnn"), is_neural=True, version=2),
-    "gru": Entry(_network("Gru"), is_neural=True, version=2),
-    "mix": Entry({"lm": "language.mix:Mix"}),
-    "arpa": Entry({"lm": "language.backoff:Arpa"}, is_trainable=False),
-    "hmm": Entry(_tagger("hmm:Hmm")),
-    "maxent": Entry(_tagger("crf:MaxEnt")),
-    "crf": Entry(_tagger("crf:Crf")),
-    "bigru-crf": Entry(_tagger("bigru_crf:BigruCrf"), is_neural=True, version=2),
-    "subwords": Entry({"lm": "language.subwords:Subwords"}, is_trainable=False),
-    "cutter": Entry(dict.fromkeys(("lm", "tag"), "tagging.cutter:Cutter"), is_trainable=False),
-}
 DEFAULT_MODELS = {
     "lm": ["kneser-ney", "gru", "mix"],
     "tag": ["hmm", "crf", "bigru-crf"],

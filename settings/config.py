@@ -1,8 +1,9 @@
 """The one model behind options, `--set` keys, YAML keys and flow parameters."""
 
 import re
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, create_model, field_validator
 
 from seqloom.settings.base import Names, Paths, Settings
 from seqloom.settings.data import (
@@ -17,18 +18,30 @@ from seqloom.settings.data import (
     VocabularySettings,
 )
 from seqloom.settings.datasets import redacted
-from seqloom.settings.language_models import KneserNeySettings, LaplaceSettings, MixSettings
+from seqloom.settings.language_models import MixSettings
 from seqloom.settings.memory import Memory, working_bytes
-from seqloom.settings.networks import GruSettings, RnnSettings, WindowSettings
+from seqloom.settings.models import MODELS
 from seqloom.settings.schedule import Scheduled
 from seqloom.settings.sweep import SweepSettings
-from seqloom.settings.taggers import BigruCrfSettings, HmmSettings, LinearSettings
 
 NO_SPLIT = ["none"]
 _SERVICES_BYTES = 900_000_000  # Prefect with its server, MLflow and the other libraries
 NOT_IN_NAMES = r"""[/\\:@%#?'"\x00-\x1f]"""  # they would break a reference, or MLflow's addresses and queries
 
 
+def _with_model_settings(plain: type[Settings]) -> type[Settings]:
+    """Adds a group of settings under the name of each model that can be trained."""
+    groups: dict[str, Any] = {
+        name.replace("-", "_"): (entry.settings, Field(entry.settings(), alias=name))
+        for name, entry in MODELS.items()
+        if entry.settings
+    }
+    whole = create_model(plain.__name__, __base__=plain, __module__=__name__, __doc__=plain.__doc__, **groups)
+    whole.__annotations__ = plain.__annotations__ | whole.__annotations__  # they order Prefect's run form
+    return whole
+
+
+@_with_model_settings
 class Config(Scheduled, Reading):
     """Everything that decides a training run."""
 
@@ -69,16 +82,8 @@ class Config(Scheduled, Reading):
     vocabulary: VocabularySettings = VocabularySettings()
     statistics: StatisticsSettings = StatisticsSettings()
 
-    laplace: LaplaceSettings = LaplaceSettings()
-    kneser_ney: KneserNeySettings = Field(KneserNeySettings(), alias="kneser-ney")
-    window: WindowSettings = WindowSettings()
-    rnn: RnnSettings = RnnSettings()
-    gru: GruSettings = GruSettings()
-    mix: MixSettings = MixSettings()
-    hmm: HmmSettings = HmmSettings()
-    maxent: LinearSettings = LinearSettings()
-    crf: LinearSettings = LinearSettings()
-    bigru_crf: BigruCrfSettings = Field(BigruCrfSettings(), alias="bigru-crf")
+    if TYPE_CHECKING:  # the one model's group that a plan reads by name
+        mix: MixSettings = MixSettings()
 
     @field_validator("name")
     @classmethod
