@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import seqloom
+from seqloom.settings.models import MODELS
 
 FOLDERS = sorted(path for path in Path(__file__).with_name("formats").glob("*/*") if path.is_dir())
 
@@ -25,3 +26,10 @@ def test_a_saved_model_answers_as_it_did(folder):
     assert answer(seqloom.load(folder)) == [
         own if isinstance(own, str) else pytest.approx(own, rel=1e-4, abs=1e-5) for own in expected
     ]
+
+
+def test_every_kind_is_among_them_for_each_of_its_tasks():
+    """A part counts, such as a mix's model or a tokenizer."""
+    manifests = [json.loads(path.read_bytes()) for folder in FOLDERS for path in folder.rglob("model.json")]
+    saved = {(own["model"], own["recipe"]["task"]) for own in manifests if "model" in own}
+    assert saved == {(name, task) for name, entry in MODELS.items() for task in entry.classes}
