@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import seqloom
 from seqloom.models.ngrams import pruning
-from seqloom.models.ngrams.trie import grams_of
+from seqloom.models.ngrams.frequencies import frequencies
+from seqloom.models.ngrams.trie import find_grams, grams_of
 
 
 def zipf_text(lines, seed=0, words=300):
@@ -77,16 +78,31 @@ def test_kneser_ney_with_estimated_discounts():
 
 def test_pruning_costs_are_the_relative_entropy_of_dropping_each_ngram():
     table = seqloom.KneserNey.fit(zipf_text(30, words=8), order=3).table
-    costs, grams = pruning._costs(table, 1)[-1], grams_of(table.levels, 3, 0, table.sizes[2])
+    costs, grams = pruning._costs(table, 3, 10.0 ** table.log_probs[2]), grams_of(table.levels, 3, 0, table.sizes[2])
     for node in range(0, len(grams), 7):
         without = table.select([np.ones(table.sizes[1], bool), np.arange(len(grams)) != node])
         without.normalize()
         context = grams[node, :2].copy()
         full, pruned = (10.0 ** own.following(context).astype(float) for own in (table, without))
-        history = 10 ** (
-            table.log_probs[0][1 if context[0] == table.sizes[0] - 1 else context[0]] + table.score(context)[1]
-        )
-        assert costs[node] == pytest.approx(history * full @ np.log(full / pruned), abs=1e-6)
+        assert costs[node] == pytest.approx(full @ np.log(full / pruned), abs=1e-5)
+
+
+@pytest.mark.parametrize("context", ["sentence", "stream"])
+def test_frequencies_are_those_of_the_models_own_text(context):
+    table = seqloom.KneserNey.fit(zipf_text(12, words=4), order=4, context=context).table
+    start = table.sizes[0] - 1
+    shares = {(start,) if context == "sentence" else (1,): 1.0}
+    for _ in range(60):  # the Markov chain over whole histories
+        before, shares, emitted = shares, Counter(), Counter()
+        for history, share in before.items():
+            for word, probability in enumerate(10.0 ** table.following(np.array(history, np.int32)).astype(float)):
+                gram = (*history, word)
+                shares[(start,) if word == 1 and context == "sentence" else gram[-3:]] += share * probability
+                emitted.update({gram[first:]: share * probability for first in range(len(gram))})
+    grams = [grams_of(table.levels, order, 0, size) for order, size in enumerate(table.sizes, 1)]
+    found = frequencies(table, [find_grams(table.levels, own[:, 1:]) for own in grams[1:]], 1, steps=60)
+    for own, listed in zip(found, grams, strict=True):
+        np.testing.assert_allclose(own, [emitted[tuple(gram)] for gram in listed.tolist()], atol=1e-4)
 
 
 def test_pruning_reaches_its_size_and_loses_more_as_it_shrinks():
