@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -80,7 +79,6 @@ def ngrams(data):
             )
         out.unlink()
         in_new_process(scoring, name, ours, binary, test)
-        whole_command(data, name, train, estimating[0] + building[0])
     return None
 
 
@@ -100,24 +98,6 @@ def scoring(name, ours, binary, test):
     sizes = sum(path.stat().st_size for path in ours.iterdir()) / 1e6, binary.stat().st_size / 1e6
     note = f"{sum(own.tokens for own in found) / seconds[0] / 1e6:.1f}M tokens/s; {sizes[0]:.0f} and {sizes[1]:.0f} MB"
     row(f"Scoring lines, {name}", seconds[0], "kenlm module", seconds[1], f"{note}; totals within {gap:.0e}")
-
-
-def whole_command(data, name, train, peer_seconds):
-    (tiny := data.scratch / "tiny.txt").write_text("a b c\n")
-    options = "--models", "kneser-ney", "--tokenizer", "whitespace", "--dev", "none", "--test", "none", "--force"
-    environment = os.environ | {"SEQLOOM_HOME": str(data.scratch / "home")}
-    _, fixed, whole = (
-        timed_command(sys.executable, "-P", "-m", "seqloom", "train", own, *options, env=environment)[0]
-        for own in (tiny, tiny, train)
-    )
-    print(f"| Starting Prefect and MLflow: `train` on one line | {fixed:.3g} s | | | |")
-    row(
-        f"The whole `train` command, {name}",
-        whole,
-        "lmplz + build_binary",
-        peer_seconds,
-        "with statistics and tracking",
-    )
 
 
 def tokenizing(data):

@@ -5,26 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import growing_text
 import psutil
-from timing import in_new_process, main, row
-
-
-def watched(*words, **options):
-    """Standard output, seconds, and the peak resident MB of the command with all its child processes."""
-    started, peak = time.perf_counter(), 0
-    process = psutil.Popen([*map(str, words)], stderr=subprocess.DEVNULL, **{"stdout": subprocess.PIPE, **options})
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
-        time.sleep(0.1)
-    assert process.returncode == 0, words
-    return process.stdout and process.stdout.read(), time.perf_counter() - started, peak / 1e6
+from timing import in_new_process, main, row, watched
 
 
 def train(text, dev, home, memory, use=None):

@@ -6,9 +6,12 @@ import multiprocessing
 import os
 import platform
 import re
+import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -36,6 +39,25 @@ def in_new_process(work, *arguments):
         return pool.submit(_measured, work, arguments).result()
 
 
+def watched(*words, **options):
+    """Standard output, seconds, and the peak resident MB of the command with all its child processes."""
+    import psutil
+
+    def sample():
+        while not ended.wait(0.1):
+            with suppress(psutil.Error):
+                family = [root := psutil.Process(process.pid), *root.children(recursive=True)]
+                peaks.append(sum(own.memory_info().rss for own in family))
+
+    started, peaks, ended = time.perf_counter(), [0], threading.Event()
+    process = subprocess.Popen([*map(str, words)], **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options})
+    threading.Thread(target=sample).start()
+    out, errors = process.communicate()
+    ended.set()
+    assert process.returncode == 0, (words, errors[-2000:])
+    return out, time.perf_counter() - started, max(peaks) / 1e6
+
+
 def row(work, ours, peer, theirs, note=""):
     print(f"| {work} | {ours:.3g} s | {peer}: {theirs:.3g} s | {theirs / ours:.1f}x | {note} |", flush=True)
 
@@ -60,6 +82,7 @@ def main(description, parts, header="| Work | seqloom | Peer | Ratio | Notes |\n
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print(header)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        data = Data(arguments.data, Path(scratch))
         for name in arguments.parts or parts:
-            parts[name](Data(arguments.data, Path(scratch)))
+            parts[name](data)

@@ -52,11 +52,24 @@ def count_ngrams(ids: Ints, lengths: Ints, types: pl.Series, order: int, context
     sentences = np.repeat(np.arange(len(lengths), dtype=np.int32) * (context == "sentence"), lengths)
     for size in range(1, order + 1):
         count = max(len(ids) - size + 1, 0)
-        grams = pl.DataFrame({name: ids[at : at + count] for at, name in enumerate(_word_columns(size))})
-        whole = pl.Series(sentences[:count] == sentences[size - 1 :])
-        tables.append(grams.filter(whole).group_by(grams.columns).agg(count=pl.len().cast(pl.Int64)))
+        whole = sentences[:count] == sentences[size - 1 :]
+        tables.append(_tally([ids[at : at + count][whole] for at in range(size)], len(types).bit_length()))
     reach = min(order - 1 if context == "stream" else 0, len(ids))
     return Counts(types, tables, ids[:reach].tolist(), ids[len(ids) - reach :].tolist())
+
+
+def _tally(columns: list[Ints], bits: int) -> pl.DataFrame:
+    """Where an n-gram fits one number, sorting those is several times as fast as grouping."""
+    names = _word_columns(len(columns))
+    if bits * len(columns) > 63:
+        return pl.DataFrame(dict(zip(names, columns, strict=True))).group_by(names).agg(count=pl.len().cast(pl.Int64))
+    keys = np.zeros(len(columns[0]), np.int64)
+    for words in columns:
+        keys <<= bits
+        keys |= words
+    keys, counts = np.unique(keys, return_counts=True)
+    unpacked = (keys >> bits * place & (1 << bits) - 1 for place in reversed(range(len(columns))))
+    return pl.DataFrame([*(own.astype(np.int32) for own in unpacked), counts], _schema(len(columns)), orient="col")
 
 
 def bridges(edges: Iterable[Sequence[list[int]]], order: int) -> list[pl.DataFrame]:

@@ -4,7 +4,6 @@ A sentence's place in [0, 1) depends on its text alone, without labels, case or 
 the high end. As a corpus grows the ends only shrink, so no training sentence ever moves into dev or test.
 """
 
-import re
 import unicodedata
 import zlib
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import polars as pl
 from seqloom.settings.data import SplitSettings
 
 SPLITS = ("train", "dev", "test")
-_WIDE_SPACE = re.compile("[\x85\u1680\u2028\u2029]")  # NFKC has made plain spaces of the others
+_WIDE_SPACES = "\x85\u1680\u2028\u2029"  # NFKC has made plain spaces of the others
 _BLOCK_CHARACTERS = 2000  # the mean length of a block of running text
 
 
@@ -34,10 +33,18 @@ def held_out_share(characters: int, settings: SplitSettings) -> float:
     return share
 
 
+def _folded(line: str) -> bytes:
+    line = unicodedata.normalize("NFKC", line).lower()
+    for space in _WIDE_SPACES:
+        line = line.replace(space, "")
+    return line.encode()
+
+
 def text_keys(text: pl.Series) -> pl.Series:
     """64 bits per sentence: CRC-32 and Adler-32 of its bare text, mixed by SplitMix64's finalizer."""
-    joined = unicodedata.normalize("NFKC", text.str.replace_all("\n", " ", literal=True).str.join("\n")[0]).lower()
-    bare = _WIDE_SPACE.sub("", joined).encode().translate(None, b" \t\r\f\v").split(b"\n")[: len(text)]
+    lines = text.str.replace_all("\n", " ", literal=True).to_list()
+    joined = b"\n".join(own.encode().lower() if own.isascii() else _folded(own) for own in lines)
+    bare = joined.translate(None, b" \t\r\f\v").split(b"\n")[: len(text)]
     high, low = (np.fromiter(map(checksum, bare), np.uint64, len(bare)) for checksum in (zlib.crc32, zlib.adler32))
     keys = high << np.uint64(32) | low
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):

@@ -1,5 +1,6 @@
 """Normalization, and the tokenizers that follow a rule."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 
@@ -16,12 +17,13 @@ UNKNOWN, END, START = "<unk>", "</s>", "<s>"
 # Scripts written without spaces between words.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _MARKS = "<unk>|</?s>"
-_LETTER = rf"[\w&&[^{UNSPACED}]]"
+_WORD = _MARKS + r"|\d+(?:[.,:]\d+)+|{letter}+(?:['’-]{letter}+)*|\S{accents}"
 PATTERNS = {
     "whitespace": r"\S+",
-    "word": rf"{_MARKS}|\d+(?:[.,:]\d+)+|{_LETTER}+(?:['’-]{_LETTER}+)*|\S\p{{M}}*",
+    "word": _WORD.format(letter=rf"[\w&&[^{UNSPACED}]]", accents=r"\p{M}*"),
     "char": rf"{_MARKS}|(?s:.)",
 }
+_ASCII_WORD, _CHARACTER = re.compile(_WORD.format(letter=r"\w", accents="")), re.compile(PATTERNS["char"])
 
 
 def normalize(text: pl.Expr, settings: Normalization) -> pl.Expr:
@@ -61,6 +63,17 @@ def tokenize(text: pl.Expr, tokenizer: str) -> pl.Expr:
         .str.replace(rf"(?:^|{edge}){END}\s*$", "")
         .str.extract_all(PATTERNS[tokenizer])
     )
+
+
+def tokenize_line(line: str, recipe: Recipe) -> list[str] | None:
+    """A plain line's tokens, without the fixed cost of a query. None for a line that needs `tokenize`."""
+    if "s>" in line or not (line := line.rstrip("\r\n")).isprintable() or not is_normal(line, recipe.normalize):
+        return None
+    if recipe.tokenizer == "whitespace":
+        return line.split()
+    if recipe.tokenizer == "char":
+        return _CHARACTER.findall(" ".join(line.split()))
+    return _ASCII_WORD.findall(line) if recipe.tokenizer == "word" and line.isascii() else None
 
 
 def segmented(sentences: pl.DataFrame, segment: Segment | None) -> pl.DataFrame:

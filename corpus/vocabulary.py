@@ -61,7 +61,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.table)
 
-    @property
+    @cached_property
     def start_id(self) -> int:
         return len(self.table)
 

@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -20,18 +22,34 @@ Result = TypeVar("Result")
 
 CORES: int = numba.config.NUMBA_NUM_THREADS
 # Sums may be reordered so that they vectorize. Infinities keep their meaning: -inf marks what is forbidden.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _WORK_PER_THREAD = 200_000  # multiply-adds that outweigh waking a thread
+
+
+class _MachineCode(FunctionCache):  # type: ignore[misc]
+    """Numba's cache on disk. Before it loads, Numba would import its whole compiler and SciPy's BLAS, which takes
+    longer than the rest of a command's start. Machine code needs only the runtime."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def _compiled(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:
+    dispatcher = numba.njit(function, **_OPTIONS, **options)
+    dispatcher._cache = _MachineCode(function)
+    return cast(Callable[Arguments, Result], dispatcher)
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compiles on first use and keeps the machine code on disk."""
-    return cast(Callable[Arguments, Result], numba.njit(function, **_OPTIONS))
+    return _compiled(function)
 
 
 def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A kernel's helper that is too small to be worth a call."""
-    return cast(Callable[Arguments, Result], numba.njit(function, forceinline=True, **_OPTIONS))
+    return _compiled(function, forceinline=True)
 
 
 @cache

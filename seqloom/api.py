@@ -64,23 +64,27 @@ def _server() -> "PrefectServer | None":
 
 def train(source: Sources | None = None, *, config: "Config | Location | None" = None, **settings: Any) -> "RunResult":
     """Runs the tracked flow. `settings` are a config file's, such as `dev=`, `models=` or `gru={"epochs": 3}`."""
-    from seqloom.tasks.plan import make_plan
-    from seqloom.tasks.state import digests
-    from seqloom.tasks.tracking import connection
+    from seqloom.tasks.state.home import home_path
 
     settled = _config(source, config, settings)
-    digests.recall()
-    make_plan(settled)  # most mistakes show here, before anything is started or written
-    server = _server()
+    if (home_path() / "prefect").is_dir():  # its start is the longest wait; but a mistake should create no home
+        _server()
+    from seqloom.tasks.plan import make_plan
+    from seqloom.tasks.state import digests
 
-    # These imports, and opening MLflow's database, take as long as the server's start.
+    digests.recall()
+    plan, server = make_plan(settled), _server()  # most mistakes show here
+
+    # All this goes on while the server starts.
     from seqloom.flows import training
+    from seqloom.tasks.data import read_early
     from seqloom.tasks.orchestration import one_shot
+    from seqloom.tasks.tracking import connection
 
     if not connection.external_uri():
         with connection.reaching():
             connection.connect()
-    with one_shot(server):
+    with read_early(plan), one_shot(server):
         return training.train(settled if settled == settled.shown() else _local(settled))
 
 

@@ -1,8 +1,10 @@
 """The stages from files to token shards, and a vocabulary."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -13,14 +15,18 @@ from seqloom.predictors import preparing, registry
 from seqloom.predictors.base import Job
 from seqloom.settings.errors import InputError
 from seqloom.tasks.orchestration import stage
-from seqloom.tasks.plan import Shard
+from seqloom.tasks.plan import Plan, Shard
 from seqloom.tasks.run import Run
 from seqloom.tasks.state.digests import content_digest
-from seqloom.tasks.state.store import Artifact, Facts, digest_of
+from seqloom.tasks.state.home import home_folder
+from seqloom.tasks.state.store import Artifact, Facts, Store, digest_of
 
 # Raise a stage's version when the same inputs and settings would give another artifact.
 _VERSIONS = {"ingest": 3, "tokenize": 2, "vocabulary": 1}
 _LONGEST_MEAN_WORD = 15  # characters; text whose "words" are longer has not been segmented
+_EARLY_BYTES = 16 << 20
+Blocks = tuple[Iterable[pl.DataFrame], Counter[str]]  # of sentences, and the lines that reading them skips
+_early: dict[str, Blocks] = {}
 
 
 class Part(NamedTuple):
@@ -64,11 +70,37 @@ class Corpus:
         return shards.Split([shard.path for shard in self.holding(*wanted)], wanted, tokens)
 
 
+@contextmanager
+def read_early(plan: Plan) -> Iterator[None]:
+    """Reads a small corpus while Prefect's server is still starting. `ingest` takes over the sentences, and reports
+    any fault in them."""
+    sizes = (source.path.stat().st_size for shard in plan.shards for source in shard.sources)
+    store = Store(home_folder("artifacts"))
+    with suppress(InputError, OSError):
+        for shard in plan.shards if plan.recipe.task != "forecast" and sum(sizes) <= _EARLY_BYTES else ():
+            if not store.has("ingest", _inputs_of(shard)):
+                blocks, skipped = _read(shard)
+                _early[digest_of(_inputs_of(shard))] = [*blocks], skipped
+    try:
+        yield
+    finally:
+        _early.clear()
+
+
+def _inputs_of(shard: Shard) -> list[Any]:
+    return [_VERSIONS["ingest"], [source[1:] for source in shard.sources]]
+
+
+def _read(shard: Shard) -> Blocks:
+    return reading.read_together([source[:2] for source in shard.sources], skipped := Counter[str]()), skipped
+
+
 @stage("ingest {shard.label}")
 def ingest(run: Run, shard: Shard) -> Artifact:
     def build(folder: Path) -> Facts:
-        parts, skipped, sentences, characters = list[str](), Counter[str](), 0, 0
-        for block in reading.read_together([source[:2] for source in shard.sources], skipped):
+        parts, sentences, characters = list[str](), 0, 0
+        blocks, skipped = _early.pop(digest_of(_inputs_of(shard)), None) or _read(shard)
+        for block in blocks:
             parts.append(f"part{len(parts)}.parquet")
             block.write_parquet(folder / parts[-1], compression="lz4")
             sentences, characters = (
@@ -81,7 +113,7 @@ def ingest(run: Run, shard: Shard) -> Artifact:
             )
         return {"parts": parts, "sentences": sentences, "characters": characters, "skipped": +skipped}
 
-    return run.store.get("ingest", [_VERSIONS["ingest"], [source[1:] for source in shard.sources]], build)
+    return run.store.get("ingest", _inputs_of(shard), build)
 
 
 def parts_of(run: Run, ingested: list[Artifact]) -> list[Part]:

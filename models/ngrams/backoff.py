@@ -13,7 +13,7 @@ from seqloom.models.ngrams.trie import ABSENT, Level
 
 NEVER = -99.0  # ARPA's log-probability of the start mark
 _BLOCK = 1 << 20
-_SCORING_BLOCK = 1 << 15
+_SCORING_BLOCK, _SHORT = 1 << 15, 1 << 10
 _TINY = 1e-12
 
 
@@ -36,6 +36,8 @@ class Backoff:
 
     def score(self, stream: Ints) -> Floats:
         """log₁₀ P at each position, given those before it."""
+        if len(stream) < _SHORT and not self.window:
+            return self._score(stream)
         scores = np.empty(len(stream), np.float32)
         block, score = (_BLOCK, self._score_in_windows) if self.window else (_SCORING_BLOCK, self._score)
 
@@ -48,12 +50,9 @@ class Backoff:
         return scores
 
     def _score(self, stream: Ints) -> Floats:
-        scores, contexts = self.log_probs[0][stream], stream
-        for level, log_probs, backoffs in zip(self.levels, self.log_probs[1:], self.backoffs, strict=True):
-            nodes = np.full(len(stream), ABSENT, level.pointers.dtype)
-            trie.search(*level, contexts[:-1], stream[1:], nodes[1:])
-            _lengthen(scores[1:], contexts[:-1], nodes[1:], log_probs, backoffs)
-            contexts = nodes
+        scores, contexts = self.log_probs[0].take(stream), stream
+        for (pointers, words), log_probs, backoffs in zip(self.levels, self.log_probs[1:], self.backoffs, strict=True):
+            contexts = _next_order(scores, stream, contexts, pointers, words, log_probs, backoffs)
         return scores
 
     def _score_in_windows(self, stream: Ints) -> Floats:
@@ -148,6 +147,17 @@ class Backoff:
             if (missing := np.isnan(listed)).any():
                 listed[missing] = (weights[level.parents()] + model.shorter(depth + 1))[missing]
         return model
+
+
+@kernel
+def _next_order(
+    scores: Floats, stream: Ints, contexts: Ints, pointers: Ints, words: Ints, log_probs: Floats, backoffs: Floats
+) -> Ints:
+    """Updates the scores, and returns the node of the n-gram that ends at each position."""
+    nodes = np.full(len(stream), ABSENT, pointers.dtype)
+    trie.search(pointers, words, contexts[:-1], stream[1:], nodes[1:])
+    _lengthen(scores[1:], contexts[:-1], nodes[1:], log_probs, backoffs)
+    return nodes
 
 
 @kernel

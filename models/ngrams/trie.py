@@ -110,7 +110,8 @@ def from_grams(tables: list[Ints], size: int) -> tuple[list[Level], list[Ints]]:
 @kernel
 def search(pointers: Ints, words: Ints, parents: Ints, wanted: Ints, nodes: Ints) -> None:
     """Binary searches in lockstep. No branch depends on a comparison, so their waits for memory overlap."""
-    lane, low, size = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    work = np.empty((3, min(_LANES, len(wanted)) + 1), np.int64)
+    lane, low, size = work[0], work[1], work[2]
     for first in range(0, len(wanted), _LANES):
         active = 0
         for i in range(first, min(first + _LANES, len(wanted))):

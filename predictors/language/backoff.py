@@ -23,7 +23,7 @@ from seqloom.settings.base import Settings
 from seqloom.settings.errors import InputError
 from seqloom.settings.language_models import KneserNeySettings
 
-_LN_10 = np.log(10)
+_LN_10 = float(np.log(10))
 _TOKEN_BYTES, _NGRAM_BYTES = 32, 20  # the most that estimation in memory takes for a token, and for each of its n-grams
 
 
@@ -35,7 +35,7 @@ class BackoffModel(NgramModel[OwnSettings]):
         return self.table.order
 
     def _log_probs(self, marked: Ints) -> Floats:
-        return self.table.score(marked) * np.float32(_LN_10)
+        return self.table.score(marked) * _LN_10
 
     def _following(self, context: Ints) -> Floats:
         return np.multiply(self.table.following(context), _LN_10, dtype=np.float64)

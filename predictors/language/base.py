@@ -16,7 +16,7 @@ from seqloom.corpus import reading, spacing
 from seqloom.corpus.lines import plain_suffix
 from seqloom.corpus.sentences import Sentences
 from seqloom.corpus.shards import Split
-from seqloom.corpus.tokenizers import UNKNOWN
+from seqloom.corpus.tokenizers import UNKNOWN, tokenize_line
 from seqloom.corpus.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from seqloom.models import ragged
 from seqloom.models.kernels import Floats, Ints
@@ -151,6 +151,12 @@ class LanguageModel(Predictor[OwnSettings]):
 
     def score(self, texts: Texts, *, per_token: bool = False) -> list[LineScore]:
         """A score per line. With stream context each line is scored after the ones before it."""
+        is_one_line = isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str)
+        if is_one_line and not (per_token or self.cutter) and (words := tokenize_line(texts[0], self.recipe)):
+            stream = self.index.ids_of([*words, ""])
+            stream[-1] = END_ID
+            log_prob, tokens = sum(self.read(stream, None)[0].tolist()), len(stream)
+            return [LineScore(log_prob, tokens, stream.tolist().count(UNKNOWN_ID), float(np.exp(-log_prob / tokens)))]
         return next(self.score_blocks([texts], per_token=per_token))
 
     def score_blocks(self, blocks: Iterable[Texts], *, per_token: bool = False) -> Iterator[list[LineScore]]:

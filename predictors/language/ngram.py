@@ -5,8 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from seqloom.corpus.vocabulary import END_ID
-from seqloom.models import ragged
-from seqloom.models.kernels import Flags, Floats, Ints
+from seqloom.models.kernels import Flags, Floats, Ints, kernel
 from seqloom.models.ngrams.trie import Level
 from seqloom.predictors.base import OwnSettings
 from seqloom.predictors.language.base import LanguageModel
@@ -44,19 +43,36 @@ class NgramModel(LanguageModel[OwnSettings]):
     def with_context(self, stream: Ints, state: Ints | None = None) -> tuple[Ints, Flags]:
         """The stream after its history and with its start marks, and which positions of that are the stream's own."""
         history = self._opening() if state is None else state
-        if self.recipe.context == "sentence":
-            ends = np.flatnonzero(stream == END_ID) + 1
-            stream = ragged.closed(stream, np.concatenate([[0], ends, [len(stream)]]), self.vocabulary.start_id)[:-1]
-        marked = np.concatenate([history, stream], dtype=np.int32)
-        own = marked != self.vocabulary.start_id
-        own[: len(history)] = False
-        return marked, own
+        return _marked(
+            history, np.asarray(stream, np.int32), self.vocabulary.start_id, self.recipe.context == "sentence"
+        )
 
     def read(self, stream: Ints, state: Ints | None) -> tuple[Floats, Ints]:
         marked, own = self.with_context(stream, state)
-        history = marked[max(0, len(marked) - self.order + 1) :]
-        starts = np.flatnonzero(history == self.vocabulary.start_id)
-        return self._log_probs(marked)[own], history[starts[-1] if len(starts) else 0 :].copy()
+        return self._log_probs(marked)[own], _last_context(marked, self.order - 1, self.vocabulary.start_id)
 
     def next_log_probs(self, state: Ints | None) -> Floats:
         return self._following(self._opening()[: self.order - 1] if state is None else state)
+
+
+@kernel
+def _marked(history: Ints, stream: Ints, start: int, by_sentence: bool) -> tuple[Ints, Flags]:
+    size = len(history) + len(stream)
+    for token in stream:
+        size += by_sentence and token == END_ID
+    marked, own, at = np.full(size, start, np.int32), np.zeros(size, np.bool_), len(history)
+    for place in range(at):
+        marked[place] = history[place]
+    for token in stream:
+        marked[at], own[at] = token, True
+        at += 1 + (by_sentence and token == END_ID)
+    return marked, own
+
+
+@kernel
+def _last_context(marked: Ints, most: int, start: int) -> Ints:
+    """The last ids, as far back as a start mark."""
+    first = max(0, len(marked) - most)
+    for at in range(first, len(marked)):
+        first = at if marked[at] == start else first
+    return marked[first:].copy()

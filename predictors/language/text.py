@@ -21,6 +21,7 @@ from seqloom.settings.errors import InputError
 Texts = Sequence[str] | Sequence[Sequence[str]] | pl.DataFrame | Path | Sentences
 """Lines of text, lists of tokens, a frame with either as its column `text` or `tokens`, or the path of a text file."""
 
+_FEW_CHUNKS = 500  # below this, Python numbers their pieces sooner than Polars starts to
 _WIDE_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
 
 
@@ -79,7 +80,8 @@ def _by_chunk(joined: bytes, recipe: Recipe) -> Sentences:
         pieces = tokenizers.normalize(pl.col("text"), recipe.normalize).str.extract_all(
             tokenizers.PATTERNS[recipe.tokenizer]
         )
-        cut = Sentences.from_frame(pl.DataFrame({"text": chunks}, {"text": pl.String}).select(tokens=pieces))
+        frame = pl.DataFrame({"text": chunks}, {"text": pl.String}).select(tokens=pieces)
+        cut = Sentences.of(frame["tokens"].to_list()) if len(chunks) < _FEW_CHUNKS else Sentences.from_frame(frame)
         positions, bounds = ragged.take_rows(cut.offsets, ids)
         words = Column(cut.words.values, cut.words.ids[positions])
         offsets = bounds[offsets]

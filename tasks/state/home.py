@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from seqloom.settings.errors import InputError
 
 
@@ -34,6 +32,8 @@ def home_folder(name: str) -> Path:
 @contextmanager
 def opening(database: Path) -> Iterator[None]:
     """Its first use creates its tables. If that is cut short, the next use starts afresh."""
+    from filelock import FileLock  # slow to import, and most commands only ask where the home is
+
     unfinished = database.with_suffix(".creating")
     with FileLock(database.with_suffix(".lock")):
         if unfinished.exists() or not database.exists():

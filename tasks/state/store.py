@@ -89,6 +89,10 @@ class Store:
         self.used.append(artifact)
         return artifact
 
+    def has(self, stage: str, inputs: Any) -> bool:
+        """Whether this machine holds the artifact at this moment."""
+        return bool(_read(self.root / _name(stage, digest_of([stage, inputs]))))
+
     def get(self, stage: str, inputs: Any, build: Callable[[Path], Facts]) -> Artifact:
         """The artifact of these inputs, which `build` writes into an empty folder if it is missing or damaged.
 

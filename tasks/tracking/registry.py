@@ -1,6 +1,8 @@
 """One name in MLflow's model registry: its versions, and which of them is champion."""
 
+import sqlite3
 import time
+from contextlib import closing, suppress
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -65,8 +67,8 @@ class Registry:
     def folder_of(self, version: "ModelVersion") -> Path:
         """On this machine. From a server it is downloaded once."""
         uri = self.client.get_model_version_download_uri(self.name, version.version)
-        if (parts := urlparse(uri)).scheme in ("", "file"):
-            return Path(url2pathname(parts.path))
+        if folder := _local(uri):
+            return folder
 
         def build(folder: Path) -> Facts:
             from mlflow.artifacts import download_artifacts
@@ -102,9 +104,35 @@ def path_of(model: str | PathLike[str], store: Store | None = None) -> str:
     if not (reference := Reference.of(model)):
         return fspath(model)
     _require_registry(str(reference))
+    if found := _look_up_at_home(reference):
+        return str(found)
     with connection.reaching():
         registry = Registry(reference.name, store)
         return str(registry.folder_of(registry.find(reference)) / MODEL)
+
+
+def _look_up_at_home(reference: Reference) -> Path | None:
+    """Importing MLflow takes twice as long as the rest of `tag`, so the home's own database is read directly.
+
+    Anything but a plain hit is left to MLflow, which also finds the words for a miss.
+    """
+    if connection.external_uri():
+        return None
+    query = """
+        SELECT storage_location FROM model_versions
+        WHERE name = :name AND current_stage != 'Deleted_Internal' AND (version = :version OR version IN (
+            SELECT version FROM registered_model_aliases WHERE name = :name AND alias = :alias))
+    """
+    address = f"{(home_path() / 'mlflow' / 'mlflow.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error, ValueError), closing(sqlite3.connect(address, uri=True)) as database:
+        ((uri,),) = database.execute(query, reference._asdict())
+        if (folder := _local(uri or "")) and (folder / MODEL).is_dir():
+            return folder / MODEL
+    return None
+
+
+def _local(uri: str) -> Path | None:
+    return Path(url2pathname(parts.path)) if uri and (parts := urlparse(uri)).scheme in ("", "file") else None
 
 
 def _require_registry(typed: str) -> None:

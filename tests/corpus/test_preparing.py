@@ -1,3 +1,6 @@
+import re
+import unicodedata
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -17,12 +20,14 @@ from seqloom.settings.data import VocabularySettings
 SHARDS = st.lists(st.lists(st.lists(st.integers(0, 2), max_size=4), min_size=1, max_size=3), min_size=1, max_size=4)
 
 
-@given(SHARDS, st.sampled_from(["sentence", "stream"]))
-def test_merged_shard_counts_equal_a_plain_count(shards, context):
+@given(SHARDS, st.sampled_from(["sentence", "stream"]), st.sampled_from([3, 33]))
+def test_merged_shard_counts_equal_a_plain_count(shards, context, order):
+    """N-grams of the higher order do not fit one number."""
+    shards = [[[*sentence] * (1 if order == 3 else 10) for sentence in shard] for shard in shards]
     types = (pl.Series([*"abc"]) for _ in shards)
     lists = (pl.Series(own, dtype=pl.List(pl.Int32)) for own in shards)
     merged = counts.merge(
-        counts.count_ngrams(own.explode().to_numpy(), own.list.len().to_numpy(), next(types), 3, context)
+        counts.count_ngrams(own.explode().to_numpy(), own.list.len().to_numpy(), next(types), order, context)
         for own in lists
     )
     texts = ["".join("abc"[n] for n in sentence) for shard in shards for sentence in shard]
@@ -56,6 +61,17 @@ def test_a_split_depends_on_the_bare_text_alone():
 
 def test_the_split_hash_never_changes():
     assert splits.text_keys(pl.Series(["The dog barks."])).to_list() == [326935378837673744]
+
+
+@given(st.lists(st.text("aAΣİé ．\u0301\t\n\x1c\x85\xa0\u2028中"), min_size=1))
+def test_the_split_hash_sees_only_the_bare_text(lines):
+    bare = [re.sub("[ \t\n\x85\u2028]", "", unicodedata.normalize("NFKC", line).lower()).encode() for line in lines]
+    keys = splits.text_keys(pl.Series(lines)).to_list()
+    for key, own in zip(keys, bare, strict=True):
+        mixed = zlib.crc32(own) << 32 | zlib.adler32(own)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            mixed = (mixed ^ mixed >> shift) * factor % 2**64
+        assert key == mixed
 
 
 def test_running_text_is_held_out_in_blocks():

@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 import seqloom
-from seqloom.tasks.tracking import connection
+from seqloom.settings.reference import Reference
+from seqloom.tasks.tracking import connection, registry
 
 TAGGER = {"models": "hmm", "tokenizer": "whitespace", "test": "none"}
 
@@ -20,6 +21,16 @@ def test_a_diverged_network_registers_nothing(toy, file, command):
     failed = command("train", file("\n".join(toy.lines)), *reckless)
     assert failed.exit_code and "Training diverged in epoch 1" in failed.stderr
     assert not connection.connect().search_model_versions("name = 'diverged'")
+
+
+def test_a_reference_is_found_without_mlflow_where_mlflow_finds_it(lesson, tmp_path):
+    for words in (range(50), range(400)):
+        seqloom.train(lesson(tmp_path / "train.conll", words, 500), name="direct", **TAGGER)
+    known = registry.Registry("direct")
+    for reference in map(Reference.of, ("direct@champion", "direct/1", "direct/02")):
+        assert registry._look_up_at_home(reference) == known.folder_of(known.find(reference)) / registry.MODEL
+    known.client.delete_model_version("direct", "1")
+    assert not any(registry._look_up_at_home(Reference.of(own)) for own in ("direct/1", "direct/3", "direct@other"))
 
 
 def test_only_a_clearly_better_model_becomes_champion_and_a_rollback_holds(lesson, tmp_path, command):

@@ -212,3 +212,15 @@ def test_the_data_report_tells_of_faults_and_drift(toy, file, tmp_path, capsys, 
     file("June PROPN B-DATE\n\n" * 300, "report/train-more.conll")
     seqloom.train(tmp_path / "report", models="hmm", test="none")
     assert "+300 sentences; +300 tokens; new labels B-DATE; the mix of labels has shifted by" in capsys.readouterr().err
+
+
+def test_a_small_corpus_is_read_once_and_before_the_server_is_waited_for(toy, file, monkeypatch):
+    from seqloom.corpus import reading
+    from seqloom.tasks import orchestration
+
+    events, read, connect = [], reading.read_together, orchestration.connected
+    monkeypatch.setattr(reading, "read_together", lambda *given: events.append("read") or read(*given))
+    monkeypatch.setattr(orchestration, "connected", lambda server: events.append("wait") or connect(server))
+    corpus = file("\n".join([*toy.lines, "read early"]))
+    first, again = (seqloom.train(corpus, models="laplace").to_dict()["stages"][0] for _ in range(2))
+    assert events == ["read", "wait", "wait"] and (first["cached"], again["cached"]) == (False, True)

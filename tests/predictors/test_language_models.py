@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqloom
-from seqloom.corpus.tokenizers import model_tokens
+from seqloom.corpus.tokenizers import model_tokens, tokenize_line
 from seqloom.predictors.language.text import prepare
 from seqloom.settings.data import Recipe
 
@@ -195,3 +195,21 @@ def test_many_long_and_short_chunks_are_told_apart():
     found = prepare(lines, Recipe(tokenizer="whitespace"))
     assert found.nested(found.words.strings()) == [line.split() for line in lines]
     assert found.words.values == list(dict.fromkeys(" ".join(lines).split()))
+
+
+@given(
+    st.lists(st.sampled_from([*"ab7_ .,:'’-\t\x1c\xa0中é\u0301\n", "<unk>", "<s>", "</s>"])).map("".join),
+    st.sampled_from(["whitespace", "word", "char"]),
+    st.sampled_from([{}, {"lowercase": True}, {"width": True}]),
+)
+@settings(max_examples=400)
+def test_one_line_is_cut_as_a_batch_is(line, tokenizer, normalize):
+    recipe = Recipe.parse({"tokenizer": tokenizer, "normalize": normalize}).settled()
+    frame = pl.DataFrame({"text": [line]})
+    assert tokenize_line(line, recipe) in (None, frame.select(model_tokens(frame, recipe)).item().to_list())
+
+
+def test_one_line_scores_as_it_does_in_a_batch(model, held_out):
+    for line in (held_out.lines[0], "the <unk> never-seen dog\n", ""):
+        alone, first = model.score([line])[0], model.score([line, "the dog"])[0]
+        assert alone.to_dict() == pytest.approx(first.to_dict(), rel=1e-5)
