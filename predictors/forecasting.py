@@ -49,7 +49,7 @@ class Forecaster(Predictor[OwnSettings]):
         past = _numbers(train)
         both = None if dev is None else Series(np.concatenate([past, _numbers(dev)]), "", len(past))
         return cls.learn(
-            Job(Recipe(task="forecast"), Series(np.asarray(past, np.float64), ""), both, device=device, seed=seed),
+            Job(Recipe(task="forecast"), Series(past, ""), both, device=device, seed=seed),
             cls.settings_class.parse(settings),
         )
 

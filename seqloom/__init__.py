@@ -48,19 +48,14 @@ __all__ = [
     "up",
 ]
 
-_MODULES = {
-    "api": ("apply", "clean", "evaluate", "filter", "inspect", "load", "mix", "promote", "train", "up"),
-    "models.chain.layer": ("CrfLayer",),
-    "settings.errors": ("InputError", "SeqloomError"),
-}
+_MODULES = {"CrfLayer": "models.chain.layer", "InputError": "settings.errors", "SeqloomError": "settings.errors"}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("seqloom")
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"seqloom.{module}"), name)
+    if name in _MODULES or (name in __all__ and name.islower()):
+        return getattr(import_module(f"seqloom.{_MODULES.get(name, 'api')}"), name)
     if name[:1].isupper():
         registry = import_module("seqloom.predictors.registry")
         for model, entry in registry.MODELS.items():

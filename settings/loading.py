@@ -113,7 +113,7 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 def _relative_to(file: Path, flat: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
     path_keys = kind.path_keys() | ({"tokenizer"} if flat.get("tokenizer") not in TOKENIZERS else set())
-    for key in ("model", "tokenizer", "maxent.warm_start", "crf.warm_start"):
+    for key in ("model", "tokenizer", *(own for own in flat if own.endswith(".warm_start"))):
         if isinstance(flat.get(key), str) and Reference.of(flat[key], file.parent):
             path_keys.discard(key)
     return {key: _beside(file, value) if key in path_keys else value for key, value in flat.items()}

@@ -29,7 +29,7 @@ def _network(name: str) -> dict[str, str]:
 # Where dev does not rank a run's models, the later one here leads.
 MODELS = {
     "laplace": Entry(language_models.LaplaceSettings, {"lm": "language.laplace:Laplace"}),
-    "kneser-ney": Entry(language_models.KneserNeySettings, {"lm": "language.backoff:KneserNey"}),
+    "kneser-ney": Entry(language_models.KneserNeySettings, {"lm": "language.backoff:KneserNey"}, version=2),
     "window": Entry(networks.WindowSettings, _network("Window"), is_neural=True, version=2),
     "rnn": Entry(networks.RnnSettings, _network("Rnn"), is_neural=True, version=2),
     "gru": Entry(networks.GruSettings, _network("Gru"), is_neural=True, version=2),

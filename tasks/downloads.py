@@ -42,7 +42,7 @@ def _from_url(source: str) -> Path:
     if not (pinned := re.fullmatch(r"(?:sha256=([0-9a-f]{64}))?", fragment.lower())):
         raise InputError.at(redacted(url), None, "after # comes sha256= and the file's 64 hexadecimal digits.")
     name = re.sub(r"[\\/\x00-\x1f]", "_", unquote(urlsplit(url).path.rpartition("/")[2])).lstrip(".")[-150:]
-    folder = home_folder("downloads") / hashlib.sha256(url.encode()).hexdigest()[:16].translate(_NO_WORDS)
+    folder = _folder_of(url)
     return _fetch(url, folder / (name or "download"), pinned[1])
 
 
@@ -55,7 +55,7 @@ def _from_bucket(source: str) -> str:
     uri = source.rstrip("/") if fixed == source else fixed.rpartition("/")[0]
     if not (listed := buckets.listing(uri)):
         raise InputError.at(source, None, "there is no such file or prefix. Check the address.")
-    folder = home_folder("downloads") / hashlib.sha256(uri.encode()).hexdigest()[:16].translate(_NO_WORDS)
+    folder = _folder_of(uri)
     copy = folder / (uri.rpartition("/")[2].lstrip(".") or "bucket")
     files = {
         copy / name: (name, own)
@@ -148,3 +148,7 @@ def _download(url: str, path: Path) -> str:
             digest.update(chunk)
             stream.write(chunk)
     return digest.hexdigest()
+
+
+def _folder_of(address: str) -> Path:
+    return home_folder("downloads") / hashlib.sha256(address.encode()).hexdigest()[:16].translate(_NO_WORDS)

@@ -158,9 +158,9 @@ def _located(config: Config, store: Store | None) -> Config:
     """With the folders of the registered models that it names."""
     if config.tokenizer and config.tokenizer not in TOKENIZERS:
         config = config.but(tokenizer=path_of(config.tokenizer, store))
-    for model in ("maxent", "crf"):
-        if parent := (own := getattr(config, model)).warm_start:
-            config = config.but(**{model: own.but(warm_start=path_of(parent, store))})
+    for group, own in config:
+        if parent := getattr(own, "warm_start", None):
+            config = config.but(**{group: own.but(warm_start=path_of(parent, store))})
     return config
 
 

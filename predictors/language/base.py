@@ -151,8 +151,8 @@ class LanguageModel(Predictor[OwnSettings]):
 
     def score(self, texts: Texts, *, per_token: bool = False) -> list[LineScore]:
         """A score per line. With stream context each line is scored after the ones before it."""
-        is_one_line = isinstance(texts, list) and len(texts) == 1 and isinstance(texts[0], str)
-        if is_one_line and not (per_token or self.cutter) and (words := tokenize_line(texts[0], self.recipe)):
+        line = texts[0] if isinstance(texts, list) and len(texts) == 1 and not (per_token or self.cutter) else None
+        if isinstance(line, str) and (words := tokenize_line(line, self.recipe)):  # the same, with fewer calls
             stream = self.index.ids_of([*words, ""])
             stream[-1] = END_ID
             log_prob, tokens = sum(self.read(stream, None)[0].tolist()), len(stream)

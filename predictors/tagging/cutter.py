@@ -64,7 +64,7 @@ class Cutter(Predictor[LinearSettings], Cutting):
         cutter, train = cls(job.recipe, settings), job.train
         cutter.contractions = {}
         cutter.rule = "char" if all(len(word) == 1 for word in train.words.values) else "word"
-        unspaced = tokenizers.share_unspaced(pl.Series(train.words.values, dtype=pl.String)) > 0.5
+        unspaced = _is_unspaced(train)
         if cutter.rule == "char" or (train.tokens < _FEWEST_TOKENS and not unspaced):
             return cutter
         train = _some_paragraphs(train, np.random.default_rng(job.seed))
@@ -135,8 +135,11 @@ class Cutter(Predictor[LinearSettings], Cutting):
 def running_text(gold: Sentences) -> tuple[Characters, Alignment]:
     """All the sentences as one text, with no hint of where each ends."""
     alignment = align(gold)
-    unspaced = tokenizers.share_unspaced(pl.Series(gold.words.values, dtype=pl.String)) > 0.5
-    return Characters.of([("" if unspaced else " ").join(alignment.texts)]), alignment
+    return Characters.of([("" if _is_unspaced(gold) else " ").join(alignment.texts)]), alignment
+
+
+def _is_unspaced(sentences: Sentences) -> bool:
+    return tokenizers.share_unspaced(pl.Series(sentences.words.values, dtype=pl.String)) > 0.5
 
 
 def _some_paragraphs(train: Sentences, rng: np.random.Generator) -> Sentences:

@@ -30,12 +30,13 @@ def imported_by(*arguments):
         text=True,
         check=True,
     )
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in timings.stderr.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in timings.stderr.splitlines()}
 
 
 def test_commands_import_only_what_they_need(models):
     assert not imported_by("--help") & {"prefect", "mlflow", "torch", "numba", "polars"}
-    assert not imported_by("tag", models / "pos") & {"prefect", "mlflow", "torch"}
+    imported_by("tag", models / "pos")  # compiles any kernel that is new; only that needs SciPy's BLAS
+    assert not imported_by("tag", models / "pos") & {"prefect", "mlflow", "torch", "scipy.linalg"}
 
 
 @pytest.mark.parametrize(
