@@ -1,6 +1,7 @@
 """How CPU kernels are compiled, and spread over cores."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -33,7 +34,15 @@ class _MachineCode(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            if found := self._load_overload(signature, context):
+                return found
+        return _announce_compiling()
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("Compiling kernels for this machine. That takes up to a minute, once.", file=sys.stderr)
 
 
 def _compiled(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:

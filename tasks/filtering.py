@@ -24,7 +24,7 @@ from seqloom.tasks.state.store import Artifact, Facts, Store, digest_of
 if TYPE_CHECKING:
     from seqloom.predictors.language.base import LanguageModel
 
-_VERSION = 1
+_VERSION = 2
 _SIDES, _STATE = ("kept", "rejected"), ".state"
 
 

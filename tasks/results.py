@@ -80,12 +80,14 @@ def leaderboard(models: dict[str, ModelResult], headline: str | None) -> tuple[l
         )
 
     columns: dict[str, Callable[[ModelResult], Any]] = {}
+    has_test = any(own.test for own in models.values())
     if headline is None and any("perplexity" in own.train for own in models.values()):
         columns["train perplexity"] = lambda own: own.train.get("perplexity")
     if headline:
         columns[f"dev {headline}"] = lambda own: score(own.dev, headline)
-        columns[f"test {headline}"] = lambda own: score(own.test, headline)
-        columns["95% interval"] = lambda own: interval(own.test)
+        if has_test:
+            columns[f"test {headline}"] = lambda own: score(own.test, headline)
+        columns["95% interval"] = lambda own: interval(own.test or own.dev)
         for title, key in _BESIDE.get(headline, _BESIDE["perplexity"][1:]):
             columns[title] = partial(lambda name, own: score(own.test or own.dev, name), key)
     rows = [
@@ -99,7 +101,7 @@ def leaderboard(models: dict[str, ModelResult], headline: str | None) -> tuple[l
             [
                 "repeat last value",
                 score(first.dev, "baseline_mse_1"),
-                score(first.test, "baseline_mse_1"),
+                *[score(first.test, "baseline_mse_1")] * has_test,
                 "",
                 *baseline,
                 None,

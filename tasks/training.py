@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 import polars as pl
+from numba.core.event import install_timer
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from seqloom.corpus.splits import SPLITS
@@ -176,12 +177,14 @@ def _fit(run: Run, name: str, job: Job[Any], settings: Settings, folder: Path, t
         device = pick_device(job.device).type if job.device == "auto" else job.device
     checkpoint, scratch = Checkpoint(resume_folder(folder)), folder / "scratch"
     scratch.mkdir()
-    with _reporting(name, curves, tracked, job.report) as report:
+    compiling = [0.0]  # happens once, and is no cost of the model
+    with _reporting(name, curves, tracked, job.report) as report, install_timer("numba:compile", compiling.append):
         started = time.perf_counter()
         job = replace(job, report=report, checkpoint=checkpoint, scratch=scratch)
         processes = run.config.processes if registry.MODELS[name].is_neural else 1
         model = learn_together(kind, job, settings, processes) if processes > 1 else kind.learn(job, settings)
         seconds = time.perf_counter() - started + checkpoint.earlier_seconds
+    seconds -= sum(compiling)
     model.save(folder / "model")
     _show_learning(model, curves, folder / "report")
     shutil.rmtree(scratch)

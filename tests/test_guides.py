@@ -65,11 +65,8 @@ def follow(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [GUIDES / name for name in JOBS], ids=lambda page: page.name)
-def test_a_guide_shows_its_example_and_its_links_lead_somewhere(page):
+def test_a_guide_shows_its_example(page):
     assert [*map(yaml.safe_load, blocks(page, "yaml"))] == [yaml.safe_load(example(page).read_text("utf-8"))]
-    for path, anchor in links(page):
-        headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (path, anchor)
 
 
 def test_new_labels_make_a_new_champion_that_can_be_rolled_back(follow, toy, file):

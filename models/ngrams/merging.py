@@ -26,11 +26,15 @@ def fit_weights(log_probs: Floats) -> Floats:
 class Mapping(NamedTuple):
     """How a model's vocabulary lies in a larger one. Both sides include the start mark.
 
-    The words that it lacks share the probability of its unknown mark evenly with that mark.
+    The words that it lacks share the probability of its unknown mark with that mark.
     """
 
     ids: Ints  # its id for each id of the larger vocabulary
     log_shares: Floats  # natural logarithm of the share that each gets of that id's probability
+
+    @classmethod
+    def by_frequency(cls, ids: Ints, frequency: Floats) -> "Mapping":
+        return cls(ids, np.log(frequency / np.bincount(ids, frequency)[ids]))
 
     def inverse(self, unknown: int) -> Ints:
         larger = np.empty(self.ids.max() + 1, np.int32)

@@ -118,6 +118,10 @@ class Arpa(BackoffModel[Settings]):
     def _learn(self, train: Ints, dev: Ints | None, job: Job) -> None:
         raise InputError("An ARPA model is read from a file, with seqloom.load. To train one, use KneserNey.")
 
+    def word_shares(self) -> Floats:
+        """An ARPA file has no counts."""
+        return 10.0 ** self.table.log_probs[0][:-1].astype(np.float64)
+
     @classmethod
     def open(cls, path: Path, encoding: str = "utf-8") -> Self:
         table, vocabulary, recipe = arpa.read(path, encoding)

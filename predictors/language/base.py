@@ -27,7 +27,7 @@ from seqloom.predictors.evaluation import Evaluation, ratio_interval
 from seqloom.predictors.language import arpa
 from seqloom.predictors.language.sampling import Sampling
 from seqloom.predictors.language.spelling import Spelling
-from seqloom.predictors.language.text import Texts, as_frame, prepare
+from seqloom.predictors.language.text import Texts, as_frame, cut_further, prepare
 from seqloom.predictors.language.word_index import WordIndex
 from seqloom.predictors.saved import Bundle
 from seqloom.settings.data import RULES, Context, Normalization, Recipe, SubwordSettings, VocabularySettings
@@ -146,6 +146,12 @@ class LanguageModel(Predictor[OwnSettings]):
     def index(self) -> WordIndex:
         return WordIndex(self.vocabulary)
 
+    def word_shares(self) -> Floats:
+        """How often each id occurs in new text. Unknown words come about as often as those that were seen once."""
+        counts = self.vocabulary.table["count"].to_numpy().astype(np.float64)
+        counts[UNKNOWN_ID] += (counts[END_ID + 1 :] == 1).sum() + 1
+        return np.asarray(counts / counts.sum())
+
     def stream_of(self, sentences: Sentences) -> Ints:
         return ragged.closed(self.index.encode(sentences.words), sentences.offsets, END_ID)
 
@@ -198,6 +204,8 @@ class LanguageModel(Predictor[OwnSettings]):
         texts = pl.DataFrame({"text": pl.Series(documents, dtype=pl.String).fill_null("")}).with_row_index("line")
         lines = reading.as_sentences(texts, self.recipe.layout.but(shape="text")).rename({"line": "document"})
         sentences = self._prepare(lines.select(pl.col("text").fill_null("")))
+        if self.recipe.tokenizer == "whitespace":  # a crawl is raw text, even if the model's corpus was tokenized
+            sentences = cut_further(sentences, self.index.ids_of(sentences.words.values) == UNKNOWN_ID)
         filled = np.diff(sentences.offsets) > 0
         sentences = Sentences(sentences.words, np.append(0, sentences.offsets[1:][filled]))
         rows = np.searchsorted(lines["document"].to_numpy()[filled], np.arange(len(documents) + 1))

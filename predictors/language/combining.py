@@ -47,4 +47,7 @@ def combine(
         {"path": str(path), "weight": share, **scores(model)}
         for path, share, model in zip(paths, shares, models, strict=True)
     ]
+    if gold and len(models) > 1:
+        for part, perplexity in zip(parts, mixed.perplexities(gold), strict=True):
+            part["perplexity"] = perplexity
     return {"path": str(out), **scores(registry.load(out) if gold else made), "models": parts}

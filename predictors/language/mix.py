@@ -19,6 +19,8 @@ from seqloom.predictors.saved import Bundle
 from seqloom.settings.errors import InputError
 from seqloom.settings.language_models import MixSettings
 
+_RAREST = 1e-10
+
 
 class Mix(LanguageModel[MixSettings]):
     """A weighted mean of other language models' probabilities, over the union of their vocabularies."""
@@ -85,18 +87,26 @@ class Mix(LanguageModel[MixSettings]):
             + "."
         )
 
+    def perplexities(self, text: Texts) -> list[float]:
+        """Each model's, over the mix's vocabulary, so that they compare with each other and with the mix's own."""
+        log_probs, _ = self._read_each(self.stream_of(self._prepare(text)), None)
+        return [*np.exp(-log_probs.mean(axis=1, dtype=np.float64)).tolist()]
+
     @property
     def weights(self) -> list[float]:
         return list(self.tuned["weights"])
 
     @cached_property
     def _mappings(self) -> list[merging.Mapping]:
-        mappings = []
+        """A word's frequency is its highest under any model, and that of words unknown to all the lowest."""
+        lookups, frequency = [], np.full(len(self.vocabulary) + 1, _RAREST)
         for model in self.components:
             ids = np.append(model.index.ids_of(self.vocabulary.tokens), model.vocabulary.start_id).astype(np.int32)
             ids[END_ID] = END_ID
-            mappings.append(merging.Mapping(ids, -np.log((ids == UNKNOWN_ID).sum()) * (ids == UNKNOWN_ID)))
-        return mappings
+            lookups.append(ids)
+            frequency = np.maximum(frequency, np.append(model.word_shares(), 0)[ids] * (ids != UNKNOWN_ID))
+        frequency[UNKNOWN_ID] = max(min(model.word_shares()[UNKNOWN_ID] for model in self.components), _RAREST)
+        return [merging.Mapping.by_frequency(ids, frequency) for ids in lookups]
 
     def _each(self, state: State) -> "zip[tuple[LanguageModel[Any], merging.Mapping, State]]":
         return zip(self.components, self._mappings, state or [None] * len(self.components), strict=True)

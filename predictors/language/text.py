@@ -14,7 +14,7 @@ from seqloom.corpus.shards import plain_text
 from seqloom.corpus.tokenizers import END, START
 from seqloom.models import ragged
 from seqloom.models.interning import intern
-from seqloom.models.kernels import Ints
+from seqloom.models.kernels import Flags, Ints
 from seqloom.settings.data import Recipe
 from seqloom.settings.errors import InputError
 
@@ -80,13 +80,24 @@ def _by_chunk(joined: bytes, recipe: Recipe) -> Sentences:
         pieces = tokenizers.normalize(pl.col("text"), recipe.normalize).str.extract_all(
             tokenizers.PATTERNS[recipe.tokenizer]
         )
-        frame = pl.DataFrame({"text": chunks}, {"text": pl.String}).select(tokens=pieces)
-        cut = Sentences.of(frame["tokens"].to_list()) if len(chunks) < _FEW_CHUNKS else Sentences.from_frame(frame)
-        positions, bounds = ragged.take_rows(cut.offsets, ids)
-        words = Column(cut.words.values, cut.words.ids[positions])
-        offsets = bounds[offsets]
-        spelt = " ".join(cut.words.values)
+        words, offsets = _in_pieces(words, offsets, pieces)
+        spelt = " ".join(words.values)
     return _unframed(words, offsets) if START in spelt or END in spelt else Sentences(words, offsets)
+
+
+def cut_further(sentences: Sentences, wanted: Flags) -> Sentences:
+    """With each of the wanted distinct words cut by the `word` rule, as `bark,` into `bark` and `,`."""
+    pieces = pl.col("text").str.extract_all(tokenizers.PATTERNS["word"])
+    pieces = pl.when(pl.lit(pl.Series(wanted))).then(pieces).otherwise(pl.concat_list("text"))
+    return Sentences(*_in_pieces(sentences.words, sentences.offsets, pieces))
+
+
+def _in_pieces(words: Column, offsets: Ints, pieces: pl.Expr) -> tuple[Column, Ints]:
+    """`pieces` cuts a `text`, and is asked once per distinct word."""
+    frame = pl.DataFrame({"text": words.values}, {"text": pl.String}).select(tokens=pieces)
+    cut = Sentences.of(frame["tokens"].to_list()) if len(frame) < _FEW_CHUNKS else Sentences.from_frame(frame)
+    positions, bounds = ragged.take_rows(cut.offsets, words.ids)
+    return Column(cut.words.values, cut.words.ids[positions]), bounds[offsets]
 
 
 def _unframed(words: Column, offsets: Ints) -> Sentences:

@@ -54,6 +54,7 @@ def mix(model: tuple[str, ...], out: str, as_json: bool, **typed: Any) -> None:
     found = api.mix(model, out, **options.given(typed))
     if as_json:
         return click.echo(json.dumps(found))
+    found["models"] = [own | {"path": typed_as} for own, typed_as in zip(found["models"], model, strict=True)]
     keys = ["path", "weight", "perplexity", "bits_per_character", "tokens", "oov_rate"]
     rows = [[*map(own.get, keys), own["ngrams"] and sum(own["ngrams"])] for own in [*found["models"], found]]
     return display.console().print(display.table("On dev; the last row is the written model", [*keys, "n-grams"], rows))

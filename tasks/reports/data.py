@@ -41,7 +41,7 @@ def findings(summary: Summary) -> list[str]:
             )
     if taught and all(label.isdecimal() for label in taught if label):
         notes.append("The labels are numbers. If they stand for span labels, name them with --label-names.")
-    if skipped := summary.get("skipped"):
+    if skipped := {why: count for why, count in summary.get("skipped", {}).items() if why not in ("blank", "comment")}:
         notes.append(
             f"Lines that add no sentence or token: {'; '.join(f'{why} {count:,}' for why, count in skipped.items())}."
         )

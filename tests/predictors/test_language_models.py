@@ -213,3 +213,10 @@ def test_one_line_scores_as_it_does_in_a_batch(model, held_out):
     for line in (held_out.lines[0], "the <unk> never-seen dog\n", ""):
         alone, first = model.score([line])[0], model.score([line, "the dog"])[0]
         assert alone.to_dict() == pytest.approx(first.to_dict(), rel=1e-5)
+
+
+def test_a_model_of_tokenized_text_finds_raw_text_as_fluent():
+    model = seqloom.KneserNey.fit(["the U.S. dog , did n't bark ."] * 3, tokenizer="whitespace")
+    found = model.fluency(["the U.S. dog , did n't bark .", "the U.S. dog, did n't bark.", "", "中文"])
+    assert found.row(0) == found.row(1) and found["oov"].to_list() == [0, 0, 0, 2]
+    assert model.fluency([]).is_empty()

@@ -127,6 +127,20 @@ def test_mix_weights_are_the_best_on_dev_and_its_table_is_exact_on_listed_ngrams
     )
 
 
+def test_a_mix_of_unlike_vocabularies_beats_its_parts_on_text_with_unknown_marks():
+    def marked(lines, known):
+        return [[word if word in known else "<unk>" for word in line] for line in lines]
+
+    general = zipf_text(3000, words=3000)
+    known = {word for word, _ in Counter(word for line in general for word in line).most_common(800)}
+    small, dev = (marked(zipf_text(size, seed, words=3000), known) for size, seed in ((60, 1), (200, 2)))
+    models = [seqloom.KneserNey.fit(own, order=2) for own in (small, marked(general, known))]
+    alone = models[1].evaluate(dev).scores["perplexity"]
+    parts = (mix := seqloom.Mix.of(models, dev)).perplexities(dev)
+    assert mix.evaluate(dev).scores["perplexity"] <= 1.001 * min(parts) and parts[1] == pytest.approx(alone, rel=0.01)
+    assert parts[0] < 2 * alone  # sharing evenly would give every `<unk>` a six-hundredth of its probability
+
+
 def test_unlike_models_are_not_mixed(toy):
     for other, cause in (
         ({"context": "stream"}, "contexts"),
