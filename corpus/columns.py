@@ -18,14 +18,21 @@ _RAW_TEXT = r"^#\s*text\s*=\s*(.*\S)"
 
 def split_fields(lines: pl.DataFrame) -> pl.DataFrame:
     """Adds `sentence` and `fields` to the lines that are not blank. If rows have tabs, only tabs separate."""
-    is_break = is_blank() | _TEXT.str.contains(r"^\s*-DOCSTART-(?:\s|$)")
-    rows = lines.with_columns(sentence=is_break.cum_sum()).filter(~is_break)
-    trimmed = _TEXT.str.strip_chars(" \t")
+    is_break = is_blank()
+    if lines["text"].str.contains("-DOCSTART-", literal=True).any():
+        is_break |= _TEXT.str.contains(r"^\s*-DOCSTART-(?:\s|$)")
+    rows = lines.with_columns(is_break=is_break).with_columns(sentence=pl.col("is_break").cum_sum())
+    rows, trimmed = rows.filter(~pl.col("is_break")).drop("is_break"), _TEXT.str.strip_chars(" \t")
     tabbed = rows.filter(~_TEXT.str.starts_with("#")).select(trimmed.str.contains("\t", literal=True).mean()).item()
     if not tabbed or tabbed < 0.5:
-        return rows.with_columns(fields=trimmed.str.replace_all(r"[ \t]{2,}|\t", " ").str.split(" "))
-    tidy = _TEXT.str.strip_chars_end(" \t").str.replace_all(r" +\t *|\t +", "\t")
+        return rows.with_columns(fields=_tidied(rows, trimmed, r"[ \t]{2,}|\t", " ").str.split(" "))
+    tidy = _tidied(rows, _TEXT.str.strip_chars_end(" \t"), r" +\t *|\t +", "\t")
     return rows.with_columns(fields=tidy.str.strip_chars_start(" ").str.split("\t"))
+
+
+def _tidied(rows: pl.DataFrame, text: pl.Expr, gap: str, separator: str) -> pl.Expr:
+    """Most files have no such gap, and one search of the whole block costs far less than one in each row."""
+    return text.str.replace_all(gap, separator) if rows["text"].str.join("\n").str.contains(gap)[0] else text
 
 
 def usual_width(rows: pl.DataFrame) -> int:
@@ -36,9 +43,17 @@ def usual_width(rows: pl.DataFrame) -> int:
 
 def mark_comments(rows: pl.DataFrame, width: int) -> pl.DataFrame:
     """A comment stands above its sentence and cannot be a row: `# SYM` is a token, and `# sent_id = 4` is not."""
-    misfit = _TEXT.str.contains(r"^#+(?: |$)") & (_FIELDS.list.len() != width)
-    numbered = _FIELDS.list.first().str.contains(r"^\d+$").filter(~_TEXT.str.starts_with("#")).mean() > 0.99
-    candidate = misfit | _TEXT.str.contains(_METADATA) | (_TEXT.str.starts_with("#") & numbered.fill_null(False))
+    hashed = rows["text"].str.starts_with("#")
+    candidates = hashed.clone()
+    if (
+        hashed.any()
+        and not rows.filter(~hashed).select(_FIELDS.list.first().str.contains(r"^\d+$").mean() > 0.99).item()
+    ):
+        misfit = _TEXT.str.contains(r"^#+(?: |$)") & (_FIELDS.list.len() != width)
+        candidates.scatter(
+            hashed.arg_true(), rows.filter(hashed).select(misfit | _TEXT.str.contains(_METADATA)).to_series()
+        )
+    candidate = pl.lit(candidates)
     tokens_so_far = (~candidate).cum_sum()
     opens = (pl.col("sentence") != pl.col("sentence").shift()).fill_null(True)
     before_sentence = pl.when(opens).then(tokens_so_far - (~candidate).cast(pl.UInt32)).forward_fill()
