@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 
 from seqloom.corpus.series import Series
 from seqloom.models.kernels import Floats, Ints
@@ -26,7 +27,7 @@ STEPS = (1, 4, 16, 64)
 _FEWEST_POINTS = 16
 
 
-def _numbers(values: Values) -> Floats:
+def _numbers(values: Values) -> NDArray[np.float64]:
     try:
         numbers = np.asarray(values, np.float64)
     except (TypeError, ValueError):

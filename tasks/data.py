@@ -99,7 +99,8 @@ def _read(shard: Shard) -> Blocks:
 def ingest(run: Run, shard: Shard) -> Artifact:
     def build(folder: Path) -> Facts:
         parts, sentences, characters = list[str](), 0, 0
-        blocks, skipped = _early.pop(digest_of(_inputs_of(shard)), None) or _read(shard)
+        early = _early.pop(digest_of(_inputs_of(shard)), None)
+        blocks, skipped = early or _read(shard)
         for block in blocks:
             parts.append(f"part{len(parts)}.parquet")
             block.write_parquet(folder / parts[-1], compression="lz4")
