@@ -16,12 +16,12 @@ Loss = Callable[[Tensor, State], tuple[Tensor, State]]
 
 class Gradients:
     def __init__(self, parameters: Sequence[Tensor], loss: Loss, low_precision: bool, replays: bool) -> None:
-        self.parameters, self.loss, self.low_precision, self.replays = parameters, loss, low_precision, replays
+        self.parameters, self.replays = parameters, replays
+        self.accumulate = partial(_accumulate, parameters, loss, low_precision)
         self._cut_into(1)
 
     def _cut_into(self, parts: int) -> None:
-        plain = partial(self._accumulate, parts)
-        self.parts = parts
+        self.parts, plain = parts, partial(self.accumulate, parts)
         self.compute: Function = Replayed(plain) if self.replays else plain
 
     def __call__(self, batch: Tensor, carried: State) -> tuple[Tensor, Sequence[Tensor], State]:
@@ -38,14 +38,17 @@ class Gradients:
                     raise InputError(f"{cause} Use a smaller model or shorter sentences, or --device cpu.") from None
             self._cut_into(2 * self.parts)  # out here, the traceback has let go of the failed attempt's tensors
 
-    def _accumulate(self, parts: int, batch: Tensor, *carried: Tensor) -> list[Tensor]:
-        totals, states = list[Tensor](), []
-        pieces = (own.tensor_split(min(parts, batch.shape[1]), dim=1) for own in (batch, *carried))
-        for lanes, *before in zip(*pieces, strict=True):
-            with torch.autocast(batch.device.type, torch.bfloat16, self.low_precision, cache_enabled=False):
-                loss, after = self.loss(lanes, before)
-            found = [loss.detach(), *torch.autograd.grad(loss, self.parameters, materialize_grads=True)]
-            totals = [*map(torch.add, totals, found)] if totals else found
-            states.append(after)
-        # A fused optimizer takes only gradients that are laid out as their weights are.
-        return [*(own.contiguous() for own in totals), *(torch.cat(own, 1) for own in zip(*states, strict=True))]
+
+def _accumulate(
+    parameters: Sequence[Tensor], loss_of: Loss, low_precision: bool, parts: int, batch: Tensor, *carried: Tensor
+) -> list[Tensor]:
+    totals, states = list[Tensor](), []
+    pieces = (own.tensor_split(min(parts, batch.shape[1]), dim=1) for own in (batch, *carried))
+    for lanes, *before in zip(*pieces, strict=True):
+        with torch.autocast(batch.device.type, torch.bfloat16, low_precision, cache_enabled=False):
+            loss, after = loss_of(lanes, before)
+        found = [loss.detach(), *torch.autograd.grad(loss, parameters, materialize_grads=True)]
+        totals = [*map(torch.add, totals, found)] if totals else found
+        states.append(after)
+    # A fused optimizer takes only gradients that are laid out as their weights are.
+    return [*(own.contiguous() for own in totals), *(torch.cat(own, 1) for own in zip(*states, strict=True))]
